@@ -1,0 +1,1 @@
+"""The message classes of `proto/caffe.proto`, which `proto/generate.py` writes."""
