@@ -1,0 +1,8 @@
+"""Sources of batches for data layers."""
+
+from netrun.data.feed import Feed
+from netrun.data.hdf5 import open_hdf5
+from netrun.data.idx_folder import IdxPair, IdxSet, find_idx_set
+from netrun.data.images import open_data
+
+__all__ = ["Feed", "IdxPair", "IdxSet", "find_idx_set", "open_data", "open_hdf5"]
