@@ -1,0 +1,94 @@
+"""Places in a prototxt, for errors that point at the user's own text."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from netrun.errors import NetrunError
+from netrun.formats.outline import Entry, outline
+from netrun.formats.source import Source, SourceError, Span
+
+log = logging.getLogger("netrun")
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A field of a prototxt, as the steps that lead to it from the top of the file.
+
+    A place costs next to nothing: its line and column are looked up only for an error.
+    """
+
+    source: Source | None
+    steps: tuple[str | int, ...] = ()
+
+    @staticmethod
+    def nowhere() -> "Place":
+        """Return the place of a message that was built in code, and so has no text."""
+        return Place(None)
+
+    @property
+    def file(self) -> Path | None:
+        """The prototxt's absolute path, if the text came from a file."""
+        return self.source.file if self.source else None
+
+    def at(self, *steps: str | int) -> "Place":
+        """Step inside by field names and indices of repeated fields: `at("layer", 3, "top", 0)`."""
+        return Place(self.source, self.steps + steps)
+
+    def error(
+        self, message: str, *, label: str | None = None, help: str | None = None
+    ) -> NetrunError:
+        """Return an error that underlines this field or, if it is absent, the block around it."""
+        if span := self._span():
+            return span.error(message, label=label, help=help)
+        lines = [f" --> {self.source.name}"] if self.source else []
+        if label:
+            lines.append(f"  = note: {label}")
+        return SourceError(message, excerpt="\n".join(lines), help=help)
+
+    def find(self, path: str, what: str) -> Path:
+        """Return the file or folder that this field names; `what` describes it, as "mean file".
+
+        As in Caffe, a relative path starts at the working directory. Failing that, it starts at
+        the prototxt's folder.
+        """
+        if not path:
+            raise self.error(f"no path is given for the {what}")
+        # Unlike Path.exists, os.path.exists never raises, however odd the name.
+        if os.path.exists(path):  # noqa: PTH110
+            return Path(path)
+        tried = [Path(path).absolute()]
+        if self.file and (beside := self.file.parent / path) not in tried:
+            if os.path.exists(beside):  # noqa: PTH110
+                log.info("Found %s beside the prototxt, at %s", path, beside)
+                return beside
+            tried.append(beside)
+        if not path.isprintable():
+            help = "a backslash starts an escape such as \\t: write paths with `/` or `\\\\`"
+            raise self.error(f"cannot find the {what} {path!r}", help=help)
+        help = "tried " + " and ".join(map(str, tried))
+        raise self.error(f"cannot find the {what} `{path}`", help=help)
+
+    def _span(self) -> Span | None:
+        if self.source is None:
+            return None
+        found: Entry | None = None
+        children = outline(self.source)
+        for name, index in self._fields():
+            namesakes = [entry for entry in children if entry.name.text == name]
+            if not -len(namesakes) <= index < len(namesakes):
+                break
+            found = namesakes[index]
+            children = found.children or []
+        if found is None:
+            return None
+        return found.value if found.children is None else found.name
+
+    def _fields(self) -> list[tuple[str, int]]:
+        """Pair each name with the index that follows it, or else with 0."""
+        return [
+            (step, following if isinstance(following, int) else 0)
+            for step, following in zip(self.steps, (*self.steps[1:], 0), strict=False)
+            if isinstance(step, str)
+        ]
