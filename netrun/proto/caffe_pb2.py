@@ -2,7 +2,8 @@
 """Caffe's messages, in a descriptor pool of their own."""
 
 from google.protobuf import descriptor_pool as _descriptor_pool
-from google.protobuf.internal import builder as _builder
+from google.protobuf import message_factory as _message_factory
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 
 _pool = _descriptor_pool.DescriptorPool()
 DESCRIPTOR = _pool.AddSerializedFile(
@@ -430,5 +431,10 @@ DESCRIPTOR = _pool.AddSerializedFile(
     b'\x02*\x1c\n\x05Phase\x12\t\n\x05TRAIN\x10\x00\x12\x08\n\x04TEST\x10\x01'
 )
 
-_builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())
+for _name, _enum in DESCRIPTOR.enum_types_by_name.items():
+    globals()[_name] = _enum_type_wrapper.EnumTypeWrapper(_enum)
+    globals().update(globals()[_name].items())
+
+for _name, _message in DESCRIPTOR.message_types_by_name.items():
+    globals()[_name] = _message_factory.GetMessageClass(_message)
+    globals()[_name].__module__ = __name__  # Where pickle looks for the class.
