@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from google.protobuf import text_encoding
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from netrun.errors import NetrunError, did_you_mean
@@ -58,13 +59,24 @@ def mistakes(block: Block, refused_at: int) -> Iterator[NetrunError]:
         elif field.message_type and entry.children is not None:
             inner = Block(f"`{name}`", field.message_type, entry.children, block)
             yield from mistakes(inner, refused_at)
-        elif entry.value.start <= refused_at < entry.value.end:
+        elif entry.value.start <= refused_at < entry.value.end or _is_undecodable(entry, field):
             yield _bad_value(entry, field)
 
 
 def _is_repeated(field: FieldDescriptor) -> bool:
-    # The one test that every protobuf from 3.20 on supports: `label` gave way to `is_repeated`.
+    # The one test that every version of protobuf supports: `label` gave way to `is_repeated`.
     return isinstance(field.default_value, list)
+
+
+def _is_undecodable(entry: Entry, field: FieldDescriptor) -> bool:
+    """Whether this is a string that is not UTF-8, which protobuf blames on the token after it."""
+    if field.type != FieldDescriptor.TYPE_STRING:
+        return False
+    try:
+        text_encoding.CUnescape(entry.value.text).decode()
+    except ValueError:
+        return True
+    return False
 
 
 def _help_with_name(name: str, block: Block) -> str | None:
