@@ -1,0 +1,103 @@
+"""Walking and rewriting graphs of Values, and the Function that a back end is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from netrun.compiler.primitives import Input, Proxy
+from netrun.compiler.value import Value, node
+
+
+def walk(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
+    """Return what `roots` are computed from, operands first. Values in `stop` count as leaves."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    # A stack in place of recursion, because graphs are deeper than Python allows.
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            if value not in stop:
+                stack.extend((operand, False) for operand in reversed(value.operands))
+    return order
+
+
+def rewrite(
+    roots: Iterable[Value],
+    rule: Callable[[Value], Value] = lambda value: value,
+    replacements: Mapping[Value, Value] | None = None,
+) -> dict[Value, Value]:
+    """Rebuild a graph from the leaves up, passing each Value through `rule`. Map old to new."""
+    new = dict(replacements or {})
+    for value in walk(roots, stop=new):
+        if value not in new:
+            operands = tuple(new[operand] for operand in value.operands)
+            unchanged = operands == value.operands
+            new[value] = rule(
+                value if unchanged else node(value.primitive, operands, value.shape, value.dtype)
+            )
+    return new
+
+
+def substitute(roots: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    new = rewrite(roots, replacements=replacements)
+    return [new[root] for root in roots]
+
+
+def simplify(roots: Iterable[Value]) -> dict[Value, Value]:
+    """Drop gradient proxies and merge Values that compute the same thing. Map old to new."""
+    known: dict[object, Value] = {}
+
+    def merge(value: Value) -> Value:
+        if isinstance(value.primitive, Proxy):
+            return value.operands[0]
+        return known.setdefault((value.primitive, value.operands, value.shape, value.dtype), value)
+
+    return rewrite(roots, merge)
+
+
+@dataclass(frozen=True)
+class Function:
+    """A pure computation, ready for a back end. Its Values have been through `simplify`."""
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+
+    overwrites: Mapping[int, int] = field(default_factory=dict)
+    """For each output that is written over an input: output number -> input number."""
+
+    alarm: Value | None = None
+    """A scalar that must be 0. If it is not, the run stops before any input is overwritten."""
+
+    steady: frozenset[int] = frozenset()
+    """Inputs that seldom change, so that work on them alone is worth keeping between runs."""
+
+    order: Sequence[Value] = ()
+    """Values in the order in which they are best computed, which keeps lifetimes short."""
+
+    def values(self) -> list[Value]:
+        """Return every Value that the run needs, in order. The alarm comes as soon as it can."""
+        alarm = [] if self.alarm is None else [self.alarm]
+        live = set(walk([*alarm, *self.outputs]))
+        preferred = [value for value in walk(self.order) if value in live]
+        before_alarm = set(walk(alarm))
+        early = [value for value in preferred if value in before_alarm]
+        return walk([*early, *alarm, *preferred, *self.outputs])
+
+    def __str__(self) -> str:
+        names: dict[Value, str] = {}
+        lines = []
+        for value in self.values():
+            names[value] = f"%{len(names)}"
+            operands = " ".join(names[operand] for operand in value.operands)
+            lines.append(f"{names[value]} = {value!r} {operands}".rstrip())
+        return "\n".join([*lines, "return " + " ".join(names[x] for x in self.outputs)])
+
+
+def inputs_of(roots: Iterable[Value]) -> list[Value]:
+    return [value for value in walk(roots) if isinstance(value.primitive, Input)]
