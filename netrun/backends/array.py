@@ -1,0 +1,200 @@
+"""The reference back end: primitives one at a time, on NumPy or any module with its interface."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from netrun.backends.base import Run
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, colliding_axes, flatten
+from netrun.compiler.graph import Function, rewrite, walk
+from netrun.compiler.padding import make_padding_explicit
+from netrun.compiler.primitives import (
+    Concat,
+    Constant,
+    Contract,
+    DType,
+    Gather,
+    Iota,
+    Map,
+    Max,
+    Reshape,
+    Scatter,
+    Sum,
+    View,
+)
+from netrun.compiler.scalar_ops import SCALAR_OPS
+from netrun.compiler.value import Value
+
+Array = Any
+
+
+class ArrayBackend:
+    """Computes in `float_type`: float32 to run nets, float64 to check gradients."""
+
+    def __init__(self, xp: ModuleType = np, float_type: str = "float32") -> None:
+        self.xp = xp
+        self.types = {DType.FLOAT: float_type, DType.INT: "int32", DType.BOOL: "bool"}
+
+    def compile(self, function: Function) -> ArrayExecutable:
+        return ArrayExecutable(self, function)
+
+    def evaluate(self, roots: Sequence[Value], given: dict[Value, Array]) -> list[Array]:
+        """Return the arrays of simplified `roots`, given those of their inputs."""
+        explicit = rewrite(roots, make_padding_explicit)
+        roots = [explicit[root] for root in roots]
+        order = walk(roots)
+        last_reader = {operand: value for value in order for operand in value.operands}
+        last_reader.update((root, root) for root in roots)
+        arrays = {value: self._typed(array, value) for value, array in given.items()}
+        # Overflow and NaN are results like any other, and the compiled back end cannot warn.
+        with np.errstate(all="ignore"):
+            for value in order:
+                if value not in arrays:
+                    operands = [arrays[operand] for operand in value.operands]
+                    arrays[value] = self._typed(self._compute(value, *operands), value)
+                for operand in set(value.operands):
+                    if last_reader[operand] is value:
+                        del arrays[operand]
+        return [arrays[root] for root in roots]
+
+    def _typed(self, array: Array, value: Value) -> Array:
+        return self.xp.asarray(array).astype(self.types[value.dtype], copy=False)
+
+    def _compute(self, value: Value, *operands: Array) -> Array:
+        xp, shape = self.xp, value.shape
+        match value.primitive, operands:
+            case Constant(number), _:
+                return xp.broadcast_to(self._typed(number, value), shape)
+            case Iota(entry), _:
+                return xp.broadcast_to(self._positions(entry, shape), shape)
+            case Map(op), _:
+                spelling = SCALAR_OPS[op].array
+                if isinstance(spelling, str):
+                    return getattr(xp, spelling)(*operands)
+                return spelling(xp, *operands)
+            case View(index, fill), (x,):
+                return self._view(x, index, _all_axes(shape), fill)
+            case Sum(index), (x,):
+                return self._sum(x, _all_axes(x.shape), index, shape)
+            case Reshape(), (x,):
+                return x.reshape(shape)
+            case Concat(axis), _:
+                return xp.concatenate(operands, axis)
+            case Max(_, result), (x,):
+                rows = x.reshape(*shape, -1)
+                return rows.max(-1) if result == "value" else rows.argmax(-1)
+            case Contract() as contraction, (a, b):
+                return self._contract(contraction, a, b, shape)
+            case Gather(axis), (x, positions):
+                return xp.take_along_axis(x, positions, axis)
+            case Scatter(axis), (x, positions):
+                grid = list(xp.indices(x.shape))
+                grid[axis] = positions
+                out = xp.zeros(shape, x.dtype)
+                xp.add.at(out, tuple(grid), x)
+                return out
+        raise TypeError(f"cannot compute {value}")
+
+    def _positions(self, entry: Affine, shape: Shape) -> Array:
+        total = self.xp.asarray(entry.offset)
+        for axis, coefficient in entry.terms:
+            trailing = (1,) * (len(shape) - axis.number - 1)
+            total = total + coefficient * self.xp.arange(axis.extent).reshape(-1, *trailing)
+        return total
+
+    def _view(self, x: Array, index: Index, domain: Sequence[Axis], fill: float = 0) -> Array:
+        """Return `x[index]` with one dimension for each axis of `domain`."""
+        margins = [
+            (max(0, -entry.lowest), max(0, entry.highest + 1 - size))
+            for entry, size in zip(index, x.shape, strict=True)
+        ]
+        if any(map(any, margins)):
+            x = self.xp.pad(x, margins, constant_values=fill)
+            index = tuple(entry + before for entry, (before, _) in zip(index, margins, strict=True))
+        offset = flatten(index, x.shape)
+        return self.xp.lib.stride_tricks.as_strided(
+            self.xp.ravel(x)[offset.offset :],
+            [axis.extent for axis in domain],
+            [offset.coefficient(axis) * x.itemsize for axis in domain],
+        )
+
+    def _sum(self, x: Array, domain: Sequence[Axis], index: Index, shape: Shape) -> Array:
+        """Return `out[index] += x`, where x has one dimension for each axis of `domain`."""
+        named = axes_in(index)
+        kept = [axis for axis in domain if axis in named]
+        # In double precision, so that the reference stays exact over long sums.
+        summed = tuple(n for n, axis in enumerate(domain) if axis not in named)
+        x = x.sum(summed, dtype="float64").astype(x.dtype) if summed else x
+        out = self.xp.zeros(shape, x.dtype)
+        target = self._view(out, index, kept)
+        # `+=` on a view that overlaps itself would lose terms, so overlaps are taken in turn.
+        serial = _overlapping_axes(index)
+        turns = (range(axis.extent) if axis in serial else [slice(None)] for axis in kept)
+        for turn in itertools.product(*turns):
+            target[(*turn, ...)] += x[turn]
+        return out
+
+    def _contract(self, contraction: Contract, a: Array, b: Array, shape: Shape) -> Array:
+        """Unfold both operands into matrices, so that BLAS does the work."""
+        left, right, out = (
+            set(axes_in(index)) for index in (contraction.left, contraction.right, contraction.out)
+        )
+        batch, rows = sorted(out & left & right), sorted(out - right)
+        columns, depth = sorted(out & right - left), sorted((left | right) - out)
+
+        def matrices(x: Array, index: Index, *groups: list[Axis]) -> Array:
+            sizes = [math.prod(axis.extent for axis in group) for group in groups]
+            unfolded = self._view(x, index, [axis for group in groups for axis in group])
+            return self.xp.ascontiguousarray(unfolded.reshape(sizes))
+
+        product = self.xp.matmul(
+            matrices(a, contraction.left, batch, rows, depth),
+            matrices(b, contraction.right, batch, depth, columns),
+        )
+        domain = [*batch, *rows, *columns]
+        return self._sum(
+            product.reshape([a.extent for a in domain]), domain, contraction.out, shape
+        )
+
+
+class ArrayExecutable:
+    def __init__(self, backend: ArrayBackend, function: Function) -> None:
+        self.backend, self.function = backend, function
+
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Run:
+        function = self.function
+        given = dict(zip(function.inputs, inputs, strict=True))
+        alarm = [] if function.alarm is None else [function.alarm]
+
+        def run(refresh: bool = True) -> bool:
+            results = self.backend.evaluate([*function.outputs, *alarm], given)
+            if alarm and results.pop():
+                return False
+            if function.overwrites:
+                # A result may be a view of an input that another result replaces.
+                results = [result.copy() for result in results]
+            for output, result in zip(outputs, results, strict=True):
+                output[...] = result
+            return True
+
+        return run
+
+
+def _all_axes(shape: Shape) -> list[Axis]:
+    return [Axis(number, extent) for number, extent in enumerate(shape)]
+
+
+def _overlapping_axes(index: Index) -> set[Axis]:
+    """Return few and short axes that, held still, leave `index` free of collisions."""
+    serial: set[Axis] = set()
+    while colliding := colliding_axes(index):
+        shortest = min(colliding, key=lambda axis: (axis.extent, axis.number))
+        serial.add(shortest)
+        index = tuple(entry.without(shortest) for entry in index)
+    return serial
