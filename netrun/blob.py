@@ -1,0 +1,109 @@
+"""Blobs: pycaffe's pairs of data and diff."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+import numpy as np
+
+from netrun.cell import Cell, Role, Shape
+from netrun.errors import NetrunError
+
+MAX_AXES = 32
+MAX_COUNT = 2**31 - 1
+
+
+class Blob:
+    """An array and its gradient, both float32 in C order.
+
+    `data` and `diff` are live: what a script writes to them, now or later, the next pass reads.
+    """
+
+    def __init__(self, shape: Shape = (0,), role: Role = "data", data: Cell | None = None) -> None:
+        self.data_cell = data or Cell(shape, role)
+        self.diff_cell = Cell(self.data_cell.shape, "diff", leader=self.data_cell)
+        # Set where a param is shared with one of another shape.
+        self._alias_shape: Shape | None = None
+
+    def __repr__(self) -> str:
+        return f"<Blob {describe_shape(self.shape)}>"
+
+    @property
+    def data(self) -> np.ndarray:
+        return self._lend(self.data_cell)
+
+    @property
+    def diff(self) -> np.ndarray:
+        return self._lend(self.diff_cell)
+
+    @property
+    def shape(self) -> Shape:
+        return self.data_cell.shape if self._alias_shape is None else self._alias_shape
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def num(self) -> int:
+        return self._legacy_size(0)
+
+    @property
+    def channels(self) -> int:
+        return self._legacy_size(1)
+
+    @property
+    def height(self) -> int:
+        return self._legacy_size(2)
+
+    @property
+    def width(self) -> int:
+        return self._legacy_size(3)
+
+    def reshape(self, *shape: int) -> None:
+        """Change the shape. The flat contents stay, unless the blob outgrows its storage."""
+        if shape == self.shape:
+            return
+        shape = tuple(map(operator.index, shape))
+        if (problem := shape_problem(shape)) is not None:
+            raise NetrunError(f"cannot reshape a blob: {problem}")
+        if math.prod(shape) == self.count:
+            self.data_cell.read()
+        self._alias_shape = None
+        self.data_cell.resize(shape)
+
+    def share(self, owner: Blob, *, diff: bool) -> None:
+        """Use the data of `owner`, and perhaps its diff, from now on. The counts must be equal."""
+        shape = self.shape
+        self.data_cell = owner.data_cell
+        if diff:
+            self.diff_cell = owner.diff_cell
+        self._alias_shape = None if shape == owner.data_cell.shape else shape
+
+    def _lend(self, cell: Cell) -> np.ndarray:
+        array = cell.lend()
+        return array if self._alias_shape is None else array.reshape(self._alias_shape)
+
+    def _legacy_size(self, axis: int) -> int:
+        if len(self.shape) > 4:
+            raise NetrunError(
+                f"a blob of shape {describe_shape(self.shape)} has no num, channels, height, width",
+                help="use `shape`",
+            )
+        return (*self.shape, 1, 1, 1, 1)[axis]
+
+
+def describe_shape(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def shape_problem(shape: Shape) -> str | None:
+    """Say why no blob can have this shape, if none can. The limits are Caffe's."""
+    if len(shape) > MAX_AXES:
+        return f"{len(shape)} axes are more than the limit of {MAX_AXES}"
+    if any(size < 0 for size in shape):
+        return f"the shape {describe_shape(shape)} has a negative size"
+    if math.prod(size or 1 for size in shape) > MAX_COUNT:
+        return f"the shape {describe_shape(shape)} has more than {MAX_COUNT:,} elements"
+    return None

@@ -1,0 +1,85 @@
+"""What all layers have in common, and the layers that run as Python code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from netrun.blob import Blob, describe_shape
+from netrun.cell import Shape
+from netrun.errors import NetrunError
+from netrun.formats.diagnostics import Place
+from netrun.proto import caffe_pb2
+
+MANY = 2**31
+"""As the upper end of a range of bottoms or tops: any number."""
+
+
+class BaseLayer:
+    """One layer of a net: its settings, its place in the prototxt and its params."""
+
+    bottom_count: ClassVar[tuple[int, int]] = (0, MANY)
+    top_count: ClassVar[tuple[int, int]] = (1, 1)
+    is_loss: ClassVar[bool] = False
+    """Whether the first top has a loss weight of 1 by default, and need not be named."""
+    shares_data: ClassVar[bool] = False
+    """Whether the tops are the bottom itself, so that a write to one shows in all."""
+
+    def __init__(self, spec: caffe_pb2.LayerParameter, place: Place) -> None:
+        self.spec, self.place = spec, place
+        self.name, self.type = spec.name, spec.type
+        self.blobs: list[Blob] = []
+        self.statistics: set[int] = set()
+        """The numbers of the blobs that the layer maintains itself, and no solver may change."""
+
+    def __repr__(self) -> str:
+        return f"<{self.type} layer {self.name!r}>"
+
+    @property
+    def training(self) -> bool:
+        return self.spec.phase == caffe_pb2.TRAIN
+
+    def error(
+        self, message: str, *at: str | int, label: str | None = None, help: str | None = None
+    ) -> NetrunError:
+        """Return an error that reads "layer `name` <message>" and points at the field `at`."""
+        return self.place.at(*at).error(f"layer `{self.name}` {message}", label=label, help=help)
+
+    def positive(self, block: str, name: str) -> int:
+        """Return the setting `name` of `block`, which must be at least 1."""
+        number: int = getattr(getattr(self.spec, block), name)
+        if number < 1:
+            raise self.error(f"needs a `{name}` of at least 1 in its `{block}`", block, name)
+        return number
+
+    def axis(self, axis: int, shape: Shape, *at: str | int) -> int:
+        """Return `axis` counted from the front of `shape`. It was set by the field `at`."""
+        if not -len(shape) <= axis < len(shape):
+            raise self.error(
+                f"has no axis {axis} to work on",
+                *at,
+                label=f"its bottom has the shape {describe_shape(shape)}",
+            )
+        return axis % len(shape)
+
+
+class HostLayer(BaseLayer):
+    """A layer that runs as Python code on whole blobs, between the compiled parts of a pass."""
+
+    def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """Called once, when the net is built."""
+
+    def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """Give the tops their shapes. Called after `setup` and before each `forward`."""
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        """Write the data of the tops."""
+
+    def backward(
+        self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]
+    ) -> None:
+        """Write the diffs of the bottoms that ask for one, and add to those of the params."""
+
+    def overrides(self, *methods: str) -> bool:
+        """Whether any of these methods does something. A pass need not stop for the others."""
+        return any(getattr(type(self), name) is not getattr(HostLayer, name) for name in methods)

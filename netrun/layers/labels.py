@@ -1,0 +1,61 @@
+"""Class labels, as the losses and metrics read them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from netrun import compiler as ops
+from netrun.blob import describe_shape
+from netrun.compiler import Value
+from netrun.errors import NetrunError
+from netrun.layers.compiled import CompiledLayer
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Labels for scores whose classes lie along one axis."""
+
+    one_hot: Value
+    """Has the shape of the scores, and holds where the class is a label that counts."""
+    counted: Value
+    """Has that shape with a single class, and holds where the label is not the ignored one."""
+
+    @staticmethod
+    def read(
+        layer: CompiledLayer, scores: Value, labels: Value, axis: int, ignored: int | None = None
+    ) -> Labels:
+        """Check the second bottom of `layer` against the scores: its size now, its values later."""
+        classes = scores.shape[axis]
+        shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
+        if labels.size != math.prod(shape):
+            raise layer.error(
+                f"needs {math.prod(shape)} labels for scores of shape "
+                f"{describe_shape(scores.shape)} with the classes on axis {axis}",
+                "bottom",
+                1,
+                label=f"has the shape {describe_shape(labels.shape)}",
+                help="a label is one class number, and the scores are the first bottom",
+            )
+
+        def out_of_range(label: float) -> NetrunError:
+            return layer.error(
+                f"got the label {label:g}, but its {classes} classes are 0 to {classes - 1}",
+                "bottom",
+                1,
+                label="holds a label out of range",
+                help="number the classes from 0, and give the layer before one output for each",
+            )
+
+        labels = labels.reshape(*shape)
+        number = ops.to_int(labels)
+        counted = ops.full(shape, True, ops.DType.BOOL)
+        if ignored is not None:
+            counted = ~ops.equal(number, ignored)
+        in_range = (number >= 0) & (number < classes)
+        layer.require(in_range | ~counted, of=labels, otherwise=out_of_range)
+        return Labels(ops.equal(ops.iota(scores.shape, axis), number) & counted, counted)
+
+    def pick(self, values: Value, axis: int) -> Value:
+        """Return the entry of each label's class, or 0 where the label is ignored."""
+        return ops.reduce_sum(ops.where(self.one_hot, values, 0), axis, keepdims=True)

@@ -1,0 +1,102 @@
+"""Pooling over windows of an image."""
+
+from __future__ import annotations
+
+from netrun import compiler as ops
+from netrun.blob import describe_shape
+from netrun.cell import Shape
+from netrun.compiler import Value
+from netrun.layers.compiled import CompiledLayer
+from netrun.layers.geometry import Geometry
+from netrun.layers.registry import register_layer
+
+BLOCK = "pooling_param"
+TAPS = (-2, -1)
+
+
+@register_layer("Pooling", tops=(1, 2))
+def pooling(layer: CompiledLayer, x: Value) -> list[Value]:
+    """The maximum, the mean or a random pick of each window. Sizes round up by default.
+
+    MAX can have a second top, which holds each maximum's position `row * width + column`.
+    """
+    param = layer.spec.pooling_param
+    if x.ndim != 4:
+        label = f"its shape is {describe_shape(x.shape)}"
+        raise layer.error("needs a bottom with four axes", "bottom", 0, label=label)
+    if len(layer.spec.top) > 1 and param.pool != param.MAX:
+        raise layer.error("can have a second top only with `pool: MAX`", "top", 1)
+    window = _geometry(layer, x.shape[2:])
+    counts = _counts(window, x.shape[2:], round_up=param.round_mode == param.CEIL)
+    if min(counts) < 1:
+        raise window.too_large(layer, BLOCK, x.shape[2:])
+    if param.pool == param.MAX:
+        return max_pool(x, window, counts)
+    if param.pool == param.AVE:
+        return [average_pool(x, window, counts)]
+    return [_stochastic_pool(layer, window.slide(x, counts))]
+
+
+def max_pool(x: Value, window: Geometry, counts: Shape) -> list[Value]:
+    """Return the maxima and their positions. A window that is wholly outside gives 0 and -1."""
+    patches = window.slide(x, counts, fill=float("-inf"))
+    y, tap = ops.reduce_max(patches, TAPS), ops.argmax(patches, TAPS)
+    tap_row = tap // window.kernel[1]
+    top, left = (_starts(window, counts, n) for n in (0, 1))
+    position = (top + tap_row) * x.shape[3] + left + tap - tap_row * window.kernel[1]
+    if any((counts[n] - 1) * window.stride[n] - window.pad[n] >= x.shape[2 + n] for n in (0, 1)):
+        inside = (top < x.shape[2]) & (left < x.shape[3])
+        y, position = ops.where(inside, y, 0), ops.where(inside, position, -1)
+    return [y, ops.to_float(position)]
+
+
+def average_pool(x: Value, window: Geometry, counts: Shape) -> Value:
+    """Padding counts towards the divisor, but the overhang that comes from rounding up does not."""
+    total = ops.reduce_sum(window.slide(x, counts), TAPS)
+    if counts == window.counts(x.shape[2:]):
+        return total * (1 / (window.kernel[0] * window.kernel[1]))
+    height, width = (
+        ops.minimum(x.shape[2 + n] + window.pad[n] - _starts(window, counts, n), window.kernel[n])
+        for n in (0, 1)
+    )
+    return total * (1 / ops.to_float(ops.maximum(height, 1) * ops.maximum(width, 1)))
+
+
+def _stochastic_pool(layer: CompiledLayer, patches: Value) -> Value:
+    """Pick an element with a chance in proportion to its value; in TEST, the expected pick."""
+    if not layer.training:
+        smallest = 2.0**-126
+        return ops.reduce_sum(patches * patches, TAPS) / (ops.reduce_sum(patches, TAPS) + smallest)
+    # Of exponential clocks with these rates, each rings first with exactly that chance.
+    waits = 2.0**-24 - ops.log(1 - layer.uniform(patches.shape))
+    winner = ops.argmax(patches / waits, TAPS, keepdims=True)
+    picked = ops.equal(ops.iota(patches.shape[-2:]), winner)
+    return ops.reduce_sum(ops.where(picked, patches, 0), TAPS)
+
+
+def _starts(window: Geometry, counts: Shape, axis: int) -> Value:
+    return ops.iota(counts, axis) * window.stride[axis] - window.pad[axis]
+
+
+def _geometry(layer: CompiledLayer, sizes: Shape) -> Geometry:
+    param = layer.spec.pooling_param
+    window = Geometry.read(layer, BLOCK, 2, kernel=sizes if param.global_pooling else None)
+    if param.global_pooling:
+        has_kernel = any(param.HasField(f) for f in ("kernel_size", "kernel_h", "kernel_w"))
+        if has_kernel or window.stride != (1, 1) or any(window.pad):
+            message = "pools globally, so it can have no kernel, stride or padding"
+            raise layer.error(message, BLOCK, "global_pooling")
+    elif any(pad >= size for pad, size in zip(window.pad, window.kernel, strict=True)):
+        raise layer.error("needs a padding that is smaller than its kernel", BLOCK, "pad")
+    return window
+
+
+def _counts(window: Geometry, sizes: Shape, round_up: bool) -> Shape:
+    counts = []
+    for n, slack in enumerate(window.slack(sizes)):
+        stride = window.stride[n]
+        count = (slack + (stride - 1 if round_up else 0)) // stride + 1
+        # Caffe drops a last window that starts past the image only if there is padding.
+        starts_outside = (count - 1) * stride >= sizes[n] + window.pad[n]
+        counts.append(count - 1 if starts_outside and any(window.pad) else count)
+    return tuple(counts)

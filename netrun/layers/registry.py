@@ -1,0 +1,77 @@
+"""Layer types by name."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from netrun.errors import did_you_mean
+from netrun.formats.diagnostics import Place
+from netrun.layers.base import MANY, BaseLayer
+from netrun.layers.compiled import CompiledLayer
+from netrun.proto import caffe_pb2
+
+Definition = TypeVar("Definition", bound=Callable[..., Any])
+
+_TYPES: dict[str, type[BaseLayer]] = {}
+
+
+def register_layer(
+    name: str,
+    *,
+    bottoms: tuple[int, int] | None = None,
+    tops: tuple[int, int] | None = None,
+    loss: bool = False,
+) -> Callable[[Definition], Definition]:
+    """Register a layer class, or a function that serves as a `CompiledLayer`'s `forward`.
+
+        @register_layer("Square")
+        def square(layer, x):
+            return x * x
+
+    `bottoms` and `tops` are the fewest and the most allowed. They default to what the signature of
+    a compiled layer's `forward` takes, and to one top. Registering a name again replaces the type.
+    """
+
+    def register(definition: Definition) -> Definition:
+        members: dict[str, object] = {"__doc__": definition.__doc__}
+        base: Any = definition
+        if not inspect.isclass(definition):
+            base, members["forward"] = CompiledLayer, definition
+        if bottoms is not None:
+            members["bottom_count"] = bottoms
+        elif issubclass(base, CompiledLayer) and base.bottom_count == BaseLayer.bottom_count:
+            members["bottom_count"] = _bottom_count(members.get("forward") or base.forward)
+        if tops is not None:
+            members["top_count"] = tops
+        if loss:
+            members["is_loss"] = True
+        _TYPES[name] = type(name, (base,), members)
+        return definition
+
+    return register
+
+
+def layer_type_list() -> list[str]:
+    """Return the names of all registered layer types."""
+    return sorted(_TYPES)
+
+
+def layer_class(spec: caffe_pb2.LayerParameter, place: Place) -> type[BaseLayer]:
+    if not spec.type:
+        raise place.error(f"layer `{spec.name}` has no `type`")
+    if spec.type not in _TYPES:
+        raise place.at("type").error(
+            f"layer `{spec.name}` has the unknown type `{spec.type}`",
+            label="no such layer type is registered",
+            help=did_you_mean(spec.type, _TYPES),
+        )
+    return _TYPES[spec.type]
+
+
+def _bottom_count(forward: Any) -> tuple[int, int]:
+    _, *bottoms = inspect.signature(forward).parameters.values()
+    named = [bottom for bottom in bottoms if bottom.kind is not bottom.VAR_POSITIONAL]
+    required = sum(bottom.default is bottom.empty for bottom in named)
+    return required, len(named) if named == bottoms else MANY

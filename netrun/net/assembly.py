@@ -1,0 +1,180 @@
+"""Builds a net's layers, blobs and params, and works out where gradients flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+from netrun.backends import new_backend
+from netrun.blob import Blob, describe_shape
+from netrun.cell import Cell
+from netrun.formats.diagnostics import Place
+from netrun.layers.base import BaseLayer, HostLayer
+from netrun.net.node import Node
+from netrun.net.pipeline import Pipeline, Step
+from netrun.net.wiring import Entry, wire
+from netrun.proto import caffe_pb2
+
+UNNAMED_TOP = "(automatic)"
+
+
+@dataclass
+class Param:
+    """A param as the solver sees it: once, however many layers share it."""
+
+    layer: BaseLayer
+    """The layer that owns it."""
+    number: int
+    spec: caffe_pb2.ParamSpec
+    """The multipliers, merged from all layers that share it."""
+
+    @property
+    def blob(self) -> Blob:
+        return self.layer.blobs[self.number]
+
+
+class Assembly:
+    """The inside of a Net."""
+
+    def __init__(
+        self, spec: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState
+    ) -> None:
+        self.name, self.state = spec.name, state
+        self.nodes: list[Node] = []
+        self.blobs: dict[str, Blob] = {}
+        self.params: list[Param] = []
+        self._named_params: dict[str, Param] = {}
+        self._backend = new_backend()
+        self._pipelines: dict[Hashable, Pipeline] = {}
+
+        unread: set[str] = set()
+        for entry in wire(spec, place, state):
+            self._add(entry)
+            unread = unread.difference(entry.spec.bottom).union(entry.spec.top)
+        self.outputs = sorted(unread)
+        self.inputs = [n for x in self.nodes if x.layer.type == "Input" for n in x.top_names]
+        for blob in [self.blobs[name] for name in self.outputs] + [b for b, _ in self.losses()]:
+            blob.data_cell.needed = True
+        self._mark_changes_in_place()
+        self._mark_gradient_paths()
+        if spec.force_backward:
+            for node in self.nodes:
+                node.runs_backward = True
+                node.propagate_down = [True] * len(node.bottoms)
+                node.learns = [n not in node.layer.statistics for n in range(len(node.learns))]
+
+    def losses(self) -> Iterator[tuple[Blob, float]]:
+        """Yield each blob that counts towards the loss, with its weight."""
+        for node in self.nodes:
+            yield from ((b, w) for b, w in zip(node.tops, node.loss_weights, strict=True) if w)
+
+    def loss(self) -> float:
+        """Return the weighted sum of the losses that the last forward pass left."""
+        return sum(weight * float(blob.data_cell.read().sum()) for blob, weight in self.losses())
+
+    def forward_steps(self, first: int = 0, last: int | None = None) -> list[Step]:
+        nodes = self.nodes[first : None if last is None else last + 1]
+        return [step for node in nodes for step in node.forward_steps()]
+
+    def backward_steps(self, first: int = 0, last: int | None = None) -> list[Step]:
+        """Return the steps that go back from layer `last` to layer `first`."""
+        nodes = self.nodes[first : None if last is None else last + 1]
+        return [step for node in reversed(nodes) for step in node.backward_steps()]
+
+    def pipeline(self, key: Hashable, steps: Callable[[], Iterable[Step]]) -> Pipeline:
+        """Return the pipeline known as `key`, making it from `steps` if it is new."""
+        if key not in self._pipelines:
+            self._pipelines[key] = Pipeline(steps(), self._backend)
+        return self._pipelines[key]
+
+    def forget_pipelines(self) -> None:
+        """Call this after giving a blob other cells, or changing which steps a pass has."""
+        self._pipelines.clear()
+
+    def _add(self, entry: Entry) -> None:
+        layer = entry.kind(entry.spec, entry.place)
+        bottoms = [self.blobs[name] for name in entry.spec.bottom]
+        names = list(entry.spec.top) or [UNNAMED_TOP] * len(entry.loss_weights)
+        tops = []
+        for name, weight in zip(names, entry.loss_weights, strict=True):
+            if name not in self.blobs or not entry.spec.top:
+                self.blobs[name] = Blob(data=bottoms[0].data_cell if layer.shares_data else None)
+            tops.append(self.blobs[name])
+            # The diff of a loss holds its weight, and so starts the backward pass.
+            tops[-1].diff_cell.blank = weight
+        node = Node(layer, bottoms, tops, names, entry.loss_weights)
+        if isinstance(layer, HostLayer):
+            layer.setup(bottoms, tops)
+        node.reshape()
+        self._add_params(node)
+        self.nodes.append(node)
+
+    def _add_params(self, node: Node) -> None:
+        layer, count = node.layer, len(node.layer.blobs)
+        for field, given in (("param", layer.spec.param), ("blobs", layer.spec.blobs)):
+            if len(given) > count:
+                message = f"has {len(given)} `{field}` entries, but only {count} params"
+                raise layer.error(message, field, count)
+        for number in range(count):
+            spec = caffe_pb2.ParamSpec()
+            if number < len(layer.spec.param):
+                spec.CopyFrom(layer.spec.param[number])
+            if number in layer.statistics:
+                spec.lr_mult = spec.decay_mult = 0
+            node.learns.append(spec.lr_mult != 0)
+            if spec.name in self._named_params:
+                _share(Param(layer, number, spec), owner=self._named_params[spec.name])
+                continue
+            self.params.append(Param(layer, number, spec))
+            if spec.name:
+                self._named_params[spec.name] = self.params[-1]
+
+    def _mark_changes_in_place(self) -> None:
+        changed: set[Cell] = set()
+        for node in reversed(self.nodes):
+            cells = (blob.data_cell for blob in node.bottoms + node.tops)
+            node.changed_later = changed.intersection(cells)
+            changed |= node.in_place
+
+    def _mark_gradient_paths(self) -> None:
+        """A layer runs backward if something at or below it learns, and it feeds a loss."""
+        above_learning: set[Blob] = set()
+        for node in self.nodes:
+            from_below = [blob in above_learning for blob in node.bottoms]
+            node.propagate_down = list(node.layer.spec.propagate_down) or from_below
+            node.runs_backward = any(from_below) or any(node.learns)
+            if node.runs_backward:
+                above_learning.update(node.tops)
+
+        under_loss: set[Blob] = set()
+        cut_off: set[Blob] = set()
+        for node in reversed(self.nodes):
+            feeds_loss = any(node.loss_weights) or not under_loss.isdisjoint(node.tops)
+            if feeds_loss:
+                under_loss.update(node.bottoms)
+            if not feeds_loss or cut_off.issuperset(node.tops):
+                node.runs_backward = False
+                node.propagate_down = [False] * len(node.bottoms)
+            pairs = zip(node.bottoms, node.propagate_down, strict=True)
+            cut_off.update(blob for blob, wanted in pairs if not wanted)
+
+
+def _share(param: Param, owner: Param) -> None:
+    mine, theirs = param.blob, owner.blob
+    at = ("param", param.number)
+    sharing = f"shares `{param.spec.name}` with layer `{owner.layer.name}`"
+    permissive = param.spec.share_mode == param.spec.PERMISSIVE
+    if mine.count != theirs.count or (mine.shape != theirs.shape and not permissive):
+        raise param.layer.error(
+            f"{sharing}, but their shapes differ",
+            *at,
+            "name",
+            label=f"{describe_shape(mine.shape)} here, {describe_shape(theirs.shape)} there",
+            help="`share_mode: PERMISSIVE` allows this" if mine.count == theirs.count else None,
+        )
+    for name in ("lr_mult", "decay_mult"):
+        if param.spec.HasField(name):
+            if owner.spec.HasField(name) and getattr(owner.spec, name) != getattr(param.spec, name):
+                raise param.layer.error(f"{sharing}, but gives it another `{name}`", *at, name)
+            setattr(owner.spec, name, getattr(param.spec, name))
+    mine.share(theirs, diff=True)

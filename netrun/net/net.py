@@ -1,0 +1,228 @@
+"""The Net class, with pycaffe's interface."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netrun.blob import Blob, describe_shape
+from netrun.errors import NetrunError, did_you_mean
+from netrun.formats.diagnostics import Place
+from netrun.formats.prototxt import read_prototxt
+from netrun.formats.weights import read_weights, write_binary
+from netrun.layers.base import BaseLayer
+from netrun.net import weights as weight_io
+from netrun.net.assembly import Assembly
+from netrun.proto import caffe_pb2
+
+PathLike = str | os.PathLike[str]
+
+
+class Net:
+    """A net built from a prototxt: `Net(file, phase, level=0, stages=None, weights=None)`.
+
+    The older order of arguments, `Net(file, weights, phase)`, works too.
+    """
+
+    def __init__(
+        self,
+        network_file: PathLike,
+        phase: Any,
+        level: int = 0,
+        stages: Iterable[str] | None = None,
+        weights: PathLike | None = None,
+    ) -> None:
+        if isinstance(phase, str | os.PathLike):
+            weights, phase, level = phase, level, 0
+        if phase not in caffe_pb2.Phase.values():
+            raise NetrunError(f"{phase!r} is not a phase", help="use netrun.TRAIN or netrun.TEST")
+        spec, place = read_prototxt(network_file, caffe_pb2.NetParameter)
+        state = caffe_pb2.NetState(phase=phase, level=level, stage=[*spec.state.stage])
+        state.stage.extend([stages] if isinstance(stages, str) else stages or ())
+        self.assembly = Assembly(spec, place, state)
+        if weights is not None:
+            self.copy_from(weights)
+
+    @classmethod
+    def from_message(
+        cls, spec: caffe_pb2.NetParameter, state: caffe_pb2.NetState, place: Place | None = None
+    ) -> Net:
+        """Build a net from a NetParameter. `place` lets errors point into the text it came from."""
+        net = cls.__new__(cls)
+        net.assembly = Assembly(spec, place or Place.nowhere(), state)
+        return net
+
+    def __repr__(self) -> str:
+        phase = caffe_pb2.Phase.Name(self.assembly.state.phase)
+        return f"<Net {self.assembly.name!r}, {phase}, {len(self.layers)} layers>"
+
+    @cached_property
+    def blobs(self) -> OrderedDict[str, Blob]:
+        return OrderedDict(self.assembly.blobs)
+
+    @cached_property
+    def layers(self) -> list[BaseLayer]:
+        return [node.layer for node in self.assembly.nodes]
+
+    @cached_property
+    def layer_dict(self) -> OrderedDict[str, BaseLayer]:
+        return OrderedDict(zip(self._layer_names, self.layers, strict=True))
+
+    @cached_property
+    def params(self) -> OrderedDict[str, list[Blob]]:
+        """The params of each layer that has any."""
+        layers = (node.layer for node in self.assembly.nodes)
+        return OrderedDict((layer.name, layer.blobs) for layer in layers if layer.blobs)
+
+    @cached_property
+    def blob_loss_weights(self) -> OrderedDict[str, float]:
+        weights = dict(self.assembly.losses())
+        return OrderedDict((name, weights.get(blob, 0.0)) for name, blob in self.blobs.items())
+
+    @cached_property
+    def top_names(self) -> OrderedDict[str, list[str]]:
+        return OrderedDict((node.layer.name, node.top_names[:]) for node in self.assembly.nodes)
+
+    @cached_property
+    def bottom_names(self) -> OrderedDict[str, list[str]]:
+        layers = (node.layer for node in self.assembly.nodes)
+        return OrderedDict((layer.name, list(layer.spec.bottom)) for layer in layers)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The tops of the Input layers."""
+        return list(self.assembly.inputs)
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        """The blobs that no layer reads, sorted by name."""
+        return list(self.assembly.outputs)
+
+    @cached_property
+    def _layer_names(self) -> list[str]:
+        return [node.layer.name for node in self.assembly.nodes]
+
+    @cached_property
+    def _blob_names(self) -> list[str]:
+        return list(self.blobs)
+
+    def forward(
+        self,
+        blobs: Sequence[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **inputs: ArrayLike,
+    ) -> dict[str, np.ndarray]:
+        """Run the layers from `start` to `end`, after copying in `inputs`, which is all or none.
+
+        Return live arrays of the outputs (or of the tops of `end`) and of `blobs`.
+        """
+        first, last = self._layer_number(start, 0), self._layer_number(end, len(self.layers) - 1)
+        names = [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
+        wanted = {name: self._blob(name) for name in names}
+        for blob in wanted.values():
+            blob.data_cell.watched = True
+        for blob, array in self._check_arrays(inputs, self.inputs, "input"):
+            blob.data_cell.overwrite()[...] = array
+        self._run_forward(first, last)
+        return {name: blob.data for name, blob in wanted.items()}
+
+    def backward(
+        self,
+        diffs: Sequence[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **output_diffs: ArrayLike,
+    ) -> dict[str, np.ndarray]:
+        """Run back from layer `start` to layer `end`, after copying in `output_diffs`.
+
+        Return live arrays of the diffs of the inputs (or of the bottoms of `end`) and of `diffs`.
+        """
+        last, first = self._layer_number(start, len(self.layers) - 1), self._layer_number(end, 0)
+        names = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
+        wanted = {name: self._blob(name) for name in names}
+        for blob in wanted.values():
+            blob.diff_cell.watched = True
+        for blob, array in self._check_arrays(output_diffs, self.outputs, "output"):
+            blob.diff_cell.overwrite()[...] = array
+        self._backward(last, first)
+        return {name: blob.diff for name, blob in wanted.items()}
+
+    def reshape(self) -> None:
+        """Give every blob the shape that follows from the inputs. `forward` does so by itself."""
+        for node in self.assembly.nodes:
+            node.reshape()
+
+    def clear_param_diffs(self) -> None:
+        for param in self.assembly.params:
+            param.blob.diff_cell.overwrite()[...] = 0
+
+    def copy_from(self, path: PathLike) -> None:
+        """Load the params of the layers that a caffemodel names."""
+        weight_io.load(self.assembly, read_weights(path), f"`{path}`")
+
+    def share_with(self, other: Net) -> None:
+        """Use the params of `other`, not copies of them, in the layers of the same name."""
+        weight_io.share(self.assembly, other.assembly)
+
+    def save(self, path: PathLike, write_diff: bool = False) -> None:
+        """Write a caffemodel."""
+        write_binary(path, weight_io.to_message(self.assembly, write_diff))
+
+    def _forward(self, first: int, last: int) -> float:
+        self._run_forward(first, last)
+        return self.assembly.loss()
+
+    def _backward(self, last: int, first: int) -> None:
+        net = self.assembly
+        net.pipeline(("backward", first, last), lambda: net.backward_steps(first, last)).run()
+
+    def _run_forward(self, first: int, last: int) -> None:
+        net = self.assembly
+        net.pipeline(("forward", first, last), lambda: net.forward_steps(first, last)).run()
+
+    def _layer_number(self, name: str | None, default: int) -> int:
+        if name is None:
+            return default
+        if name not in self._layer_names:
+            hint = did_you_mean(name, self._layer_names)
+            raise NetrunError(f"the net has no layer `{name}`", help=hint)
+        return self._layer_names.index(name)
+
+    def _blob(self, name: str) -> Blob:
+        if name not in self.blobs:
+            raise NetrunError(f"the net has no blob `{name}`", help=did_you_mean(name, self.blobs))
+        return self.blobs[name]
+
+    def _check_arrays(
+        self, given: Mapping[str, ArrayLike], names: Sequence[str], kind: str
+    ) -> list[tuple[Blob, np.ndarray]]:
+        if given and given.keys() != set(names):
+            raise NetrunError(
+                f"got arrays for {sorted(given)}, but the net's {kind}s are {sorted(names)}",
+                help="pass all of them or none",
+            )
+        pairs = []
+        for name, value in given.items():
+            blob, array = self.blobs[name], np.asarray(value)
+            if array.shape != blob.shape and not _broadcasts(array.shape, blob.shape):
+                raise NetrunError(
+                    f"the array for `{name}` is {describe_shape(array.shape)}, "
+                    f"but the blob is {describe_shape(blob.shape)}",
+                    help=f"call `net.blobs[{name!r}].reshape(*array.shape)` first",
+                )
+            pairs.append((blob, array))
+        return pairs
+
+
+def _broadcasts(given: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether pycaffe takes such an array: the batch size must match, and the rest broadcast."""
+    padded = (1,) * (len(given) - len(target)) + target
+    sizes = zip(reversed(given), reversed(padded), strict=False)
+    return given[:1] == padded[:1] and all(size in (1, wanted) for size, wanted in sizes)

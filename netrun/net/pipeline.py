@@ -1,0 +1,68 @@
+"""A pass: compiled stretches, with calls into Python between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from netrun.backends.base import Backend
+from netrun.net.plan import Plan, Tracer
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A step that is stated in primitives. Neighbouring ones are compiled together."""
+
+    trace: Callable[[Tracer], None]
+
+
+Step = Traced | Callable[[], object]
+
+
+class Pipeline:
+    def __init__(self, steps: Iterable[Step], backend: Backend) -> None:
+        self._stages: list[_Stretch | Callable[[], object]] = []
+        for is_traced, group in itertools.groupby(steps, lambda step: isinstance(step, Traced)):
+            neighbours = list(group)
+            if is_traced:
+                traced = [step for step in neighbours if isinstance(step, Traced)]
+                self._stages.append(_Stretch(traced, backend))
+            self._stages += [step for step in neighbours if not isinstance(step, Traced)]
+
+    def run(self, observable: bool = True) -> None:
+        """Run all steps. `observable=False` promises that no blob is read before the next run.
+
+        That spares copying the weights, which a blob that was fused away is recomputed from.
+        """
+        for stage in self._stages:
+            if isinstance(stage, _Stretch):
+                stage.plan().run(observable or stage is not self._stages[-1])
+            else:
+                stage()
+
+
+class _Stretch:
+    """Traced steps in a row, with their plans for the shapes seen lately, the latest first."""
+
+    MAX_PLANS = 16
+
+    def __init__(self, steps: list[Traced], backend: Backend) -> None:
+        self._steps, self._backend = steps, backend
+        self._plans: list[Plan] = []
+
+    def plan(self) -> Plan:
+        for plan in self._plans:
+            if all(cell.shape == shape for cell, shape in plan.assumed.items()):
+                break
+        else:
+            tracer = Tracer()
+            for step in self._steps:
+                step.trace(tracer)
+            plan = Plan(tracer, self._backend)
+        if self._plans[:1] != [plan]:
+            for former in self._plans[:1]:
+                former.release()
+            others = [other for other in self._plans if other is not plan]
+            self._plans = [plan, *others][: self.MAX_PLANS]
+        return plan
