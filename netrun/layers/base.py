@@ -24,6 +24,8 @@ class BaseLayer:
     """Whether the first top has a loss weight of 1 by default, and need not be named."""
     shares_data: ClassVar[bool] = False
     """Whether the tops are the bottom itself, so that a write to one shows in all."""
+    shares_diff: ClassVar[bool] = False
+    """Whether the top's diff is the bottom's in another shape, as after a Reshape in Caffe."""
 
     def __init__(self, spec: caffe_pb2.LayerParameter, place: Place) -> None:
         self.spec, self.place = spec, place
@@ -45,6 +47,20 @@ class BaseLayer:
         """Return an error that reads "layer `name` <message>" and points at the field `at`."""
         return self.place.at(*at).error(f"layer `{self.name}` {message}", label=label, help=help)
 
+    def bad_bottom(
+        self, number: int, shape: Shape, needs: str, help: str | None = None
+    ) -> NetrunError:
+        """Return an error that says what the layer `needs`, and shows the bottom's shape."""
+        label = f"has the shape {describe_shape(shape)}"
+        return self.error(f"needs {needs}", "bottom", number, label=label, help=help)
+
+    def check_same_shapes(self, shapes: Sequence[Shape]) -> None:
+        """Refuse bottoms of these shapes unless they are all alike."""
+        for number, shape in enumerate(shapes):
+            if shape != shapes[0]:
+                needs = f"bottoms of one shape, and the first is {describe_shape(shapes[0])}"
+                raise self.bad_bottom(number, shape, needs)
+
     def positive(self, block: str, name: str) -> int:
         """Return the setting `name` of `block`, which must be at least 1."""
         number: int = getattr(getattr(self.spec, block), name)
@@ -55,12 +71,21 @@ class BaseLayer:
     def axis(self, axis: int, shape: Shape, *at: str | int) -> int:
         """Return `axis` counted from the front of `shape`. It was set by the field `at`."""
         if not -len(shape) <= axis < len(shape):
-            raise self.error(
-                f"has no axis {axis} to work on",
-                *at,
-                label=f"its bottom has the shape {describe_shape(shape)}",
-            )
+            raise self.no_axis(axis, shape, *at)
         return axis % len(shape)
+
+    def no_axis(self, axis: int, shape: Shape, *at: str | int) -> NetrunError:
+        label = f"its bottom has the shape {describe_shape(shape)}"
+        return self.error(f"has no axis {axis} to work on", *at, label=label)
+
+    def span(self, first: int, shape: Shape, block: str) -> int:
+        """Return `num_axes` of `block`: how many axes it takes from `first` on, -1 being all."""
+        count: int = getattr(self.spec, block).num_axes
+        if not -1 <= count <= len(shape) - first:
+            label = f"its bottom has the shape {describe_shape(shape)}"
+            message = f"cannot take {count} axes from axis {first} on"
+            raise self.error(message, block, "num_axes", label=label)
+        return len(shape) - first if count == -1 else count
 
 
 class HostLayer(BaseLayer):

@@ -1,9 +1,10 @@
-"""Layers that multiply by a full matrix."""
+"""Layers that are built on one learned matrix or blob."""
 
 import math
 
-from netrun.compiler import Value, axes, contract
+from netrun.compiler import Value, axes, contract, gather
 from netrun.layers.compiled import CompiledLayer
+from netrun.layers.labels import checked_indices
 from netrun.layers.registry import register_layer
 
 
@@ -23,3 +24,26 @@ def inner_product(layer: CompiledLayer, x: Value) -> Value:
     if param.bias_term:
         y += layer.weights((outputs,), param.bias_filler, at, "bias_filler")
     return y
+
+
+@register_layer("Embed")
+def embed(layer: CompiledLayer, indices: Value) -> Value:
+    """y = W[index] + b for each index in the bottom. The vectors form a new last axis.
+
+    The params are W (`input_dim`, `num_output`) and b. An index outside W is an error.
+    """
+    param, at = layer.spec.embed_param, "embed_param"
+    rows, outputs = layer.positive(at, "input_dim"), layer.positive(at, "num_output")
+    w = layer.weights((rows, outputs), param.weight_filler, at, "weight_filler")
+    help = "`input_dim` must be greater than every index, and indices start at 0"
+    picks = checked_indices(layer, 0, indices, rows, help).reshape(indices.size, 1)
+    y = gather(w, picks, 0).reshape(*indices.shape, outputs)
+    if param.bias_term:
+        y += layer.weights((outputs,), param.bias_filler, at, "bias_filler")
+    return y
+
+
+@register_layer("Parameter")
+def parameter(layer: CompiledLayer) -> Value:
+    """The top is a learned blob, which starts as 0."""
+    return layer.weights(tuple(layer.spec.parameter_param.shape.dim))

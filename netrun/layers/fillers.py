@@ -35,7 +35,8 @@ def _gaussian(param: Settings, shape: Shape, random: Random) -> np.ndarray:
 
 def _positive_unitball(param: Settings, shape: Shape, random: Random) -> np.ndarray:
     values = random.random(shape, np.float32)
-    return np.divide(values, values.sum(tuple(range(1, len(shape))), keepdims=True))
+    values /= values.sum(tuple(range(1, len(shape))), keepdims=True)
+    return values
 
 
 def _xavier(param: Settings, shape: Shape, random: Random) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Class labels, as the losses and metrics read them."""
+"""Whole numbers that arrive as data: class labels and indices. Their range is always checked."""
 
 from __future__ import annotations
 
@@ -10,6 +10,20 @@ from netrun.blob import describe_shape
 from netrun.compiler import Value
 from netrun.errors import NetrunError
 from netrun.layers.compiled import CompiledLayer
+
+
+def checked_indices(
+    layer: CompiledLayer, bottom: int, indices: Value, count: int, help: str | None = None
+) -> Value:
+    """Return the bottom `indices` as integers. The pass stops unless all are in `range(count)`."""
+
+    def out_of_range(index: float) -> NetrunError:
+        message = f"got the index {index:.9g}, but can look up only 0 to {count - 1}"
+        return layer.error(message, "bottom", bottom, label="holds this index", help=help)
+
+    number = ops.to_int(indices)
+    layer.require((indices >= 0) & (number >= 0) & (number < count), indices, out_of_range)
+    return number
 
 
 @dataclass(frozen=True)
