@@ -2,7 +2,8 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from netrun.errors import NetrunError
@@ -10,6 +11,8 @@ from netrun.formats.outline import Entry, outline
 from netrun.formats.source import Source, SourceError, Span
 
 log = logging.getLogger("netrun")
+
+Steps = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +23,9 @@ class Place:
     """
 
     source: Source | None
-    steps: tuple[str | int, ...] = ()
+    steps: Steps = ()
+    origins: Mapping[Steps, Steps] | None = field(default=None, compare=False, repr=False)
+    """For a message that was upgraded from an old format: where each field was in the text."""
 
     @staticmethod
     def nowhere() -> "Place":
@@ -34,7 +39,12 @@ class Place:
 
     def at(self, *steps: str | int) -> "Place":
         """Step inside by field names and indices of repeated fields: `at("layer", 3, "top", 0)`."""
-        return Place(self.source, self.steps + steps)
+        return Place(self.source, self.steps + steps, self.origins)
+
+    def upgraded(self, origins: Mapping[Steps, Steps]) -> "Place":
+        """Return this place, for a message whose fields have moved from `origins` within it."""
+        moves = {self.steps + new: self.steps + old for new, old in origins.items()}
+        return Place(self.source, self.steps, {**(self.origins or {}), **moves})
 
     def error(
         self, message: str, *, label: str | None = None, help: str | None = None
@@ -46,6 +56,10 @@ class Place:
         if label:
             lines.append(f"  = note: {label}")
         return SourceError(message, excerpt="\n".join(lines), help=help)
+
+    def warn(self, message: str, *, help: str | None = None) -> None:
+        """Log a warning that underlines this field."""
+        log.warning("%s", self.error(message, help=help))
 
     def find(self, path: str, what: str) -> Path:
         """Return the file or folder that this field names; `what` describes it, as "mean file".
@@ -87,8 +101,15 @@ class Place:
 
     def _fields(self) -> list[tuple[str, int]]:
         """Pair each name with the index that follows it, or else with 0."""
+        steps = self._steps_in_text()
         return [
             (step, following if isinstance(following, int) else 0)
-            for step, following in zip(self.steps, (*self.steps[1:], 0), strict=False)
+            for step, following in zip(steps, (*steps[1:], 0), strict=False)
             if isinstance(step, str)
         ]
+
+    def _steps_in_text(self) -> Steps:
+        for length in range(len(self.steps), 0, -1):
+            if self.origins and self.steps[:length] in self.origins:
+                return self.origins[self.steps[:length]] + self.steps[length:]
+        return self.steps

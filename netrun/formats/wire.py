@@ -4,12 +4,17 @@ protobuf's own parser would hold a file in memory several times over, and would 
 layers, whose field numbers mean something else in Caffe's schema.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from google.protobuf.message import DecodeError
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+
+MAX_MESSAGE_BYTES = 2**31 - 1
+"""The most that protobuf's parsers read, Caffe's included."""
+
+Piece = bytes | memoryview
 
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
@@ -53,9 +58,21 @@ def read(stream: BinaryIO, start: int, end: int) -> bytes:
     return stream.read(end - start)
 
 
-def delimited(number: int, value: memoryview) -> bytes:
-    """Encode a string, a message or a packed array as the field `number`."""
-    return b"".join([_varint(number * 8 + DELIMITED), _varint(value.nbytes), value])
+def delimited(number: int, pieces: Sequence[Piece]) -> list[Piece]:
+    """Encode a string, a message or a packed array as the field `number`, without copying it."""
+    return [varint(number * 8 + DELIMITED) + varint(size_of(pieces)), *pieces]
+
+
+def size_of(pieces: Sequence[Piece]) -> int:
+    return sum(memoryview(piece).nbytes for piece in pieces)
+
+
+def varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
 
 
 def _read_varint(stream: BinaryIO) -> int:
@@ -67,11 +84,3 @@ def _read_varint(stream: BinaryIO) -> int:
         if byte[0] < 0x80:
             return value
     raise DecodeError(f"a number is unfinished at byte {stream.tell():,}")
-
-
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value >= 0x80:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.diagnostics import Place
+from netrun.formats.legacy import upgrade_net
 from netrun.layers.base import MANY, BaseLayer
 from netrun.layers.registry import layer_class
 from netrun.proto import caffe_pb2
@@ -39,9 +40,13 @@ class Entry:
 
 def wire(net: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState) -> list[Entry]:
     """Return the layers that are active in `state`, checked, with Splits where blobs fan out."""
-    if net.layers:
-        raise place.at("layers", 0).error("the old `layers` format is not supported yet")
-    entries = _input_layer(net, place)
+    if net.input and not (net.input_shape or net.input_dim):
+        raise place.at("input", 0).error(
+            "the net's inputs have no shapes",
+            help="give each `input` one `input_shape`, or else four `input_dim`",
+        )
+    net, place = upgrade_net(net, place)
+    entries = []
     for number, original in enumerate(net.layer):
         if _is_active(original, place.at("layer", number), state):
             spec = caffe_pb2.LayerParameter()
@@ -57,25 +62,6 @@ def wire(net: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState) -
         if not entry.spec.HasField("phase"):
             entry.spec.phase = state.phase
     return entries
-
-
-def _input_layer(net: caffe_pb2.NetParameter, place: Place) -> list[Entry]:
-    """Turn the net's own `input` fields into the layer that they stand for."""
-    if not net.input:
-        return []
-    dims = net.input_dim
-    shapes = [shape.dim for shape in net.input_shape] or [
-        dims[start : start + 4] for start in range(0, len(dims), 4)
-    ]
-    if len(shapes) != len(net.input) or len(dims) % 4 or (dims and net.input_shape):
-        raise place.at("input", 0).error(
-            "the net's inputs do not match their shapes",
-            help="give each `input` one `input_shape`, or else four `input_dim`",
-        )
-    spec = caffe_pb2.LayerParameter(name="input", type="Input", top=net.input)
-    for shape in shapes:
-        spec.input_param.shape.add(dim=shape)
-    return [Entry.of(spec, place.at("input", 0))]
 
 
 def _is_active(spec: caffe_pb2.LayerParameter, place: Place, state: caffe_pb2.NetState) -> bool:

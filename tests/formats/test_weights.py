@@ -138,11 +138,11 @@ def test_weights_take_little_more_memory_than_the_file(file):
     write_binary(file, NetParameter(layer=[{"name": "fc", "blobs": [blob]}]))
     tracemalloc.start()
     try:
-        weights = read_weights(file)
+        array = read_weights(file)["fc"][0].array
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert weights["fc"][0].array.sum() == 2_000_000
+    assert array.sum() == 2_000_000
     assert peak < 1.1 * file.stat().st_size
 
 
