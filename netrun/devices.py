@@ -1,4 +1,4 @@
-"""pycaffe's choice of device."""
+"""The choice of device, of which there is one: the CPU."""
 
 from netrun.errors import NetrunError
 
@@ -8,4 +8,12 @@ def set_mode_cpu() -> None:
 
 
 def set_mode_gpu() -> None:
-    raise NetrunError("netrun has no GPU back end", help="call `set_mode_cpu()` instead")
+    raise no_gpu("call `set_mode_cpu()` instead, or leave the call out")
+
+
+def set_device(device_id: int) -> None:
+    """Choose the GPU that `set_mode_gpu` would use. It has no effect on the CPU."""
+
+
+def no_gpu(remedy: str) -> NetrunError:
+    return NetrunError("cannot use a GPU: this version of netrun runs on the CPU only", help=remedy)

@@ -1,0 +1,29 @@
+"""Training: update rules, rate policies, test passes and snapshots."""
+
+from netrun.solver.recipe import Recipe
+from netrun.solver.rules import solver_rule
+from netrun.solver.solver import (
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    NesterovSolver,
+    Observer,
+    RMSPropSolver,
+    SGDSolver,
+    Solver,
+    get_solver,
+)
+
+__all__ = [
+    "AdaDeltaSolver",
+    "AdaGradSolver",
+    "AdamSolver",
+    "NesterovSolver",
+    "Observer",
+    "RMSPropSolver",
+    "Recipe",
+    "SGDSolver",
+    "Solver",
+    "get_solver",
+    "solver_rule",
+]

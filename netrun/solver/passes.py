@@ -1,0 +1,79 @@
+"""The passes of a training iteration, as pipelines of the train net."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from netrun.cell import Cell
+from netrun.compiler import full, reduce_sum
+from netrun.layers.compiled import Check
+from netrun.net.assembly import Assembly
+from netrun.net.pipeline import Step, Traced
+from netrun.net.plan import Tracer
+from netrun.solver import divergence, report
+from netrun.solver.update import Update
+
+
+class Passes:
+    """Each pass that finds a loss returns it. One that is not finite stops the pass."""
+
+    def __init__(self, net: Assembly, update: Update) -> None:
+        self._net, self._update = net, update
+        self._loss = Cell((), "internal")
+        self._loss.needed = True
+
+    def whole_iteration(self, observable: bool) -> float:
+        """Find the gradients and apply them in one pipeline, in which they need not be stored."""
+        return self._run("iteration", self._iteration_steps, observable)
+
+    def add_gradients(self, observable: bool) -> float:
+        return self._run("gradients", self._gradient_steps, observable)
+
+    def add_gradients_with_debug_info(self) -> float:
+        return self._run("debug", self._debug_steps)
+
+    def apply_gradients(self) -> None:
+        self._run("update", lambda: [Traced(self._update.trace)])
+
+    def forward(self) -> float:
+        return self._run("forward", self._forward_steps)
+
+    def _run(self, name: str, steps: Callable[[], list[Step]], observable: bool = True) -> float:
+        self._net.pipeline((self, name), steps).run(observable)
+        return float(self._loss.read())
+
+    def _forward_steps(self) -> list[Step]:
+        return [*self._net.forward_steps(), Traced(self._trace_loss)]
+
+    def _gradient_steps(self) -> list[Step]:
+        return [*self._forward_steps(), *self._net.backward_steps()]
+
+    def _iteration_steps(self) -> list[Step]:
+        # Clearing comes after the data layers, or it would be a compiled stretch of its own.
+        clear, update = Traced(self._update.trace_clearing), Traced(self._update.trace)
+        return [*self._forward_steps(), clear, *self._net.backward_steps(), update]
+
+    def _debug_steps(self) -> list[Step]:
+        steps: list[Step] = []
+        for node in self._net.nodes:
+            steps += [*node.forward_steps(), report.forward_magnitudes(node)]
+        steps.append(Traced(self._trace_loss))
+        for node in reversed(self._net.nodes):
+            if node.runs_backward:
+                steps += [*node.backward_steps(), report.backward_magnitudes(node)]
+        return [*steps, lambda: report.param_norms(self._net)]
+
+    def _trace_loss(self, tracer: Tracer) -> None:
+        loss = full((), 0)
+        for blob, weight in self._net.losses():
+            loss += weight * reduce_sum(tracer.read(blob.data_cell))
+        tracer.write(self._loss, loss)
+        tracer.checks.append(
+            Check(
+                divergence.is_not_finite(loss),
+                loss,
+                lambda found: divergence.explain_loss(
+                    self._net, found, int(self._update.count.read())
+                ),
+            )
+        )

@@ -1,0 +1,183 @@
+"""What to train and how, from a solver file, a net with a `solver` block, or a bare net."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from netrun.formats.diagnostics import Place
+from netrun.formats.legacy import upgrade_net, upgrade_solver
+from netrun.formats.prototxt import is_solver_file, read_prototxt
+from netrun.net import Net
+from netrun.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
+
+BARE_NET_DEFAULTS = SolverParameter(
+    type="SGD",
+    base_lr=0.01,
+    lr_policy="fixed",
+    momentum=0.9,
+    weight_decay=0.0005,
+    max_iter=1000,
+    display=100,
+    test_interval=500,
+)
+
+_TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+
+NetText = tuple[NetParameter, Place]
+
+
+@dataclass
+class NetRecipe:
+    """A net that is ready to be built. Several may have the very same `spec`."""
+
+    spec: NetParameter
+    place: Place
+    state: NetState
+    batches: int | None = None
+    """The length of a test pass. None stands for the whole set, once."""
+
+    def build(self) -> Net:
+        return Net.from_message(self.spec, self.state, self.place)
+
+
+@dataclass
+class Recipe:
+    """A solver's settings and its nets. They may be changed until a Solver is made from them."""
+
+    path: Path
+    kind: Literal["solver file", "solver block", "bare net"]
+    param: SolverParameter
+    place: Place
+    train: NetRecipe
+    tests: list[NetRecipe] = field(default_factory=list)
+
+    @staticmethod
+    def read(file: str | os.PathLike[str]) -> Recipe:
+        path = Path(file)
+        if not is_solver_file(path):
+            return _from_net_file(path)
+        param, place = read_prototxt(path, SolverParameter)
+        upgrade_solver(param, place)
+        name = _train_net_field(param, place)
+        if name.endswith("_param"):
+            net = upgrade_net(getattr(param, name), place.at(name))
+        else:
+            net = _read_net(getattr(param, name), place.at(name))
+        train = _in_state(net, NetState(phase=TRAIN), param.train_state)
+        tests = _test_nets(param, place, shared=net if name.startswith("net") else None)
+        return Recipe(path, "solver file", param, place, train, tests)
+
+    def nets_to_score(self) -> list[NetRecipe]:
+        """Return the test nets or, if there are none, the train net's file in the TEST phase."""
+        if self.tests:
+            return self.tests
+        state = NetState()
+        state.CopyFrom(self.train.spec.state)
+        state.phase = TEST
+        return [NetRecipe(self.train.spec, self.train.place, state)]
+
+
+def has_test_data(net: NetParameter) -> bool:
+    """Whether some layer without bottoms is meant for the TEST phase alone."""
+    return any(
+        any(rule.HasField("phase") and rule.phase == TEST for rule in layer.include)
+        or any(rule.HasField("phase") and rule.phase == TRAIN for rule in layer.exclude)
+        for layer in net.layer
+        if not layer.bottom
+    )
+
+
+def _from_net_file(path: Path) -> Recipe:
+    original, root = read_prototxt(path, NetParameter)
+    net = upgrade_net(original, root)
+    bare = not original.HasField("solver")
+    param, place = SolverParameter(), root.at("solver")
+    param.CopyFrom(BARE_NET_DEFAULTS if bare else original.solver)
+    if bare and not has_test_data(net[0]):
+        param.ClearField("test_interval")
+    upgrade_solver(param, place)
+    for name in _TRAIN_NET_FIELDS:
+        if param.HasField(name):
+            raise place.at(name).error(
+                f"a `solver` block trains the net around it, and takes no `{name}`"
+            )
+    train = _in_state(net, NetState(phase=TRAIN), param.train_state)
+    tests = _test_nets(param, place, shared=net, whole_sets=not param.test_iter)
+    return Recipe(path, "bare net" if bare else "solver block", param, place, train, tests)
+
+
+def _train_net_field(param: SolverParameter, place: Place) -> str:
+    given = [name for name in _TRAIN_NET_FIELDS if param.HasField(name)]
+    if not given:
+        raise place.error("the solver names no net to train", help='add `net: "FILE.prototxt"`')
+    if len(given) > 1:
+        raise place.at(given[1]).error(
+            f"the solver has both `{given[0]}` and `{given[1]}`", help="keep one of them"
+        )
+    return given[0]
+
+
+def _test_nets(
+    param: SolverParameter, place: Place, shared: NetText | None, whole_sets: bool = False
+) -> list[NetRecipe]:
+    """Return the test nets in Caffe's order. Copies of the `shared` net make up the number."""
+    nets = [
+        upgrade_net(spec, place.at("test_net_param", n))
+        for n, spec in enumerate(param.test_net_param)
+    ]
+    nets += [_read_net(name, place.at("test_net", n)) for n, name in enumerate(param.test_net)]
+    lengths: list[int | None] = list(param.test_iter)
+    if whole_sets:
+        lengths = [None] * max(len(nets), len(param.test_state), param.test_interval > 0)
+    _check_test_settings(param, place, len(nets), len(lengths), can_copy=shared is not None)
+    if shared is not None:
+        nets += [shared] * (len(lengths) - len(nets))
+    states = param.test_state or [NetState()] * len(nets)
+    return [
+        _in_state(net, NetState(phase=TEST), state, batches)
+        for net, state, batches in zip(nets, states, lengths, strict=True)
+    ]
+
+
+def _check_test_settings(
+    param: SolverParameter, place: Place, named: int, wanted: int, can_copy: bool
+) -> None:
+    if wanted < named:
+        raise place.at("test_net" if param.test_net else "test_net_param", -1).error(
+            "each test net needs a `test_iter`", help="it is the number of batches in a test pass"
+        )
+    if wanted > named and not can_copy:
+        raise place.at("test_iter", named).error(
+            "this `test_iter` has no test net",
+            help="add a `test_net`, or name the train net with `net` to test it too",
+        )
+    if len(param.test_state) not in (0, wanted):
+        raise place.at("test_state", -1).error(
+            f"the solver has {len(param.test_state)} `test_state` for {wanted} `test_iter`",
+            help="give one for each test net, or none",
+        )
+    for number, batches in enumerate(param.test_iter):
+        if batches < 0:
+            raise place.at("test_iter", number).error("`test_iter` must be at least 0")
+    if param.test_iter and not param.test_interval:
+        at = "test_interval" if param.HasField("test_interval") else "test_iter"
+        raise place.at(at).error(
+            "test nets need a `test_interval` of at least 1",
+            help="it is the number of iterations between tests",
+        )
+
+
+def _read_net(name: str, place: Place) -> NetText:
+    return upgrade_net(*read_prototxt(place.find(name, "net"), NetParameter))
+
+
+def _in_state(
+    net: NetText, state: NetState, override: NetState, batches: int | None = None
+) -> NetRecipe:
+    spec, place = net
+    state.MergeFrom(spec.state)
+    state.MergeFrom(override)
+    return NetRecipe(spec, place, state, batches)

@@ -1,0 +1,316 @@
+"""The Solver classes, with pycaffe's interface."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar
+
+from netrun import seeds
+from netrun.net import Net
+from netrun.proto.caffe_pb2 import SolverState
+from netrun.solver import divergence, rates, report, scores, settings, snapshots
+from netrun.solver.passes import Passes
+from netrun.solver.recipe import Recipe
+from netrun.solver.update import Update, compiled_settings
+
+log = logging.getLogger("netrun")
+
+PathLike = str | os.PathLike[str]
+Callback = Callable[[], object]
+
+
+class Observer:
+    """Hears of a solver's results. Unlike a callback, it does not split the compiled iteration."""
+
+    def on_test(self, number: int, evaluation: scores.Evaluation) -> None:
+        """Called after a pass of the test net with this number."""
+
+    def on_snapshot(self) -> None:
+        """Called after a snapshot has been written."""
+
+
+class Solver:
+    """Trains a net as a solver file, a net with a `solver` block or a bare net says."""
+
+    rule_name: ClassVar[str | None] = None
+    """The update rule to use whatever the file's `type`."""
+
+    def __init__(self, source: PathLike | Recipe) -> None:
+        self.recipe = recipe = source if isinstance(source, Recipe) else Recipe.read(source)
+        self.param = param = recipe.param
+        self._rule = settings.choose_rule(param, recipe.place, self.rule_name)
+        settings.check_settings(param, recipe.place, self._rule)
+        settings.warn_if_idle(param)
+        param.snapshot_prefix = snapshots.resolve_prefix(param, recipe.path)
+        if param.snapshot:
+            snapshots.check_writable(param.snapshot_prefix, recipe.place)
+        if param.random_seed >= 0:
+            seeds.set_random_seed(param.random_seed)
+
+        self.net = recipe.train.build()
+        self.test_nets = [test.build() for test in recipe.tests]
+        for net in self.test_nets:
+            self.share_weights(net)
+        self._load_weights()
+
+        self.observers: list[Observer] = []
+        self._callbacks: list[tuple[Callback, Callback]] = []
+        self._update = Update(self.net.assembly.params, param, self._rule)
+        self._passes = Passes(self.net.assembly, self._update)
+        self._compiled_settings = compiled_settings(param)
+        self._steps_taken = 0
+        self._losses: deque[float] = deque()
+        self._display = report.Display(0)
+        self._stop_requested = self._snapshot_requested = False
+
+    def __repr__(self) -> str:
+        return f"<{self._rule.name} solver of {self.net.assembly.name!r} at iteration {self.iter}>"
+
+    @property
+    def iter(self) -> int:
+        """The number of updates so far."""
+        return int(self._update.count.read())
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next update."""
+        steps = rates.steps_taken(self.param, self.iter, self._steps_taken)
+        return rates.learning_rate(self.param, self.iter, steps)
+
+    @property
+    def loss(self) -> float | None:
+        """The mean loss of the last `average_loss` iterations of the latest `step`, if any."""
+        losses = list(self._losses)
+        return sum(losses) / len(losses) if losses else None
+
+    def step(self, iters: int) -> None:
+        """Run this many iterations, with the tests and snapshots that fall due."""
+        param, first = self.param, self.iter
+        end = first + iters
+        if param.lr_policy == "poly" and first <= param.max_iter + 1 < end:
+            log.warning("The `poly` policy has reached 0 at `max_iter`: no more is learned.")
+        if param.snapshot_diff:
+            for learned in self.net.assembly.params:
+                learned.blob.diff_cell.needed = True
+        self._losses = deque(maxlen=max(param.average_loss, 1))
+        self._stop_requested = False
+        for iteration in range(first, end):
+            if _due(iteration, param.test_interval) and (iteration or param.test_initialization):
+                self._test_all()
+                if self._stop_requested:
+                    break
+            self._iterate(iteration, observable=iteration == end - 1)
+            if self._snapshot_requested or _due(iteration + 1, param.snapshot):
+                self._snapshot_if_sound()
+            if self._stop_requested:
+                break
+
+    def solve(self, resume_file: PathLike | None = None) -> None:
+        """Train up to `max_iter`, then take the closing snapshot, loss and test."""
+        param = self.param
+        self.check_can_solve()
+        log.info("Solving %s", self.net.assembly.name)
+        log.info("Solver type: %s", self._rule.name)
+        log.info("Learning Rate Policy: %s", param.lr_policy)
+        for net, test in zip(self.test_nets, self.recipe.tests, strict=True):
+            scores.warn_of_coverage(net.assembly, test.batches)
+        if resume_file is not None:
+            log.info("Restoring previous solver status from %s", resume_file)
+            self.restore(resume_file)
+
+        self.step(param.max_iter - self.iter)
+        if param.snapshot_after_train and not _due(self.iter, param.snapshot):
+            self._snapshot_if_sound()
+        if self._stop_requested:
+            log.info("Optimization stopped early.")
+            return
+        if _due(self.iter, param.display):
+            self._losses.append(self._passes.forward())
+            log.info("Iteration %d, loss = %g", self.iter, self.loss)
+        if _due(self.iter, param.test_interval) or not param.test_iter:
+            self._test_all()
+        log.info("Optimization Done.")
+
+    def check_can_solve(self) -> None:
+        """Raise whatever would keep `solve` from starting, or from saving its result."""
+        if not self.param.HasField("max_iter"):
+            raise self.recipe.place.error(
+                "the solver has no `max_iter`", help="set it to the number of iterations to train"
+            )
+        if self.param.snapshot_after_train:
+            snapshots.check_writable(self.param.snapshot_prefix, self.recipe.place)
+
+    def apply_update(self) -> None:
+        """Update the weights from the params' diffs as they are now, and advance `iter`."""
+        iteration = self.iter
+        rate, steps = self._prepare_update(iteration)
+        self._passes.apply_gradients()
+        self._finish_update(iteration, rate, steps)
+
+    def add_callback(self, on_start: Callback, on_gradients_ready: Callback) -> None:
+        """Call one function before each iteration's passes, and the other before its update."""
+        self._callbacks.append((on_start, on_gradients_ready))
+
+    def share_weights(self, net: Net) -> None:
+        """Make `net` use the train net's params, in the layers of the same name."""
+        net.share_with(self.net)
+
+    def snapshot(self) -> None:
+        """Write `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`."""
+        state = SolverState(iter=self.iter, current_step=self._steps_taken)
+        snapshots.write(self.net, self.param, state, self._update.history)
+        for observer in self.observers:
+            observer.on_snapshot()
+
+    def restore(self, state_file: PathLike) -> None:
+        """Go on from a solverstate: its iteration, its history and its weights."""
+        state = snapshots.restore(Path(state_file), self.net, self._update.history)
+        self._update.count.overwrite()[...] = state.iter
+        self._steps_taken = state.current_step
+        self._display = report.Display(state.iter)
+
+    def request_stop(self) -> None:
+        """End the running `step` or `solve` after this iteration or test batch. Signal-safe."""
+        self._stop_requested = True
+
+    def request_snapshot(self) -> None:
+        """Take a snapshot after this iteration or test batch. Signal-safe."""
+        self._snapshot_requested = True
+
+    def _load_weights(self) -> None:
+        trained = {param.blob.data_cell for param in self.net.assembly.params}
+        with_own_params = [
+            net
+            for net in self.test_nets
+            if any(param.blob.data_cell not in trained for param in net.assembly.params)
+        ]
+        for number, names in enumerate(self.param.weights):
+            for name in names.split(","):
+                path = self.recipe.place.at("weights", number).find(name.strip(), "weights file")
+                log.info("Finetuning from %s", path)
+                for net in (*with_own_params, self.net):
+                    net.copy_from(path)
+
+    def _iterate(self, iteration: int, observable: bool) -> None:
+        param = self.param
+        display = _due(iteration, param.display)
+        debug = display and param.debug_info
+        if param.iter_size == 1 and not self._callbacks and not debug:
+            rate, steps = self._prepare_update(iteration)
+            self._record(iteration, self._passes.whole_iteration(observable), display)
+            self._finish_update(iteration, rate, steps)
+            return
+
+        self.net.clear_param_diffs()
+        for on_start, _ in self._callbacks:
+            on_start()
+        observable = observable or bool(self._callbacks)
+        total = 0.0
+        for remaining in reversed(range(param.iter_size)):
+            if debug:
+                total += self._passes.add_gradients_with_debug_info()
+            else:
+                total += self._passes.add_gradients(observable and not remaining)
+        self._record(iteration, total / param.iter_size, display)
+        for _, on_gradients_ready in self._callbacks:
+            on_gradients_ready()
+        self.apply_update()
+
+    def _record(self, iteration: int, loss: float, display: bool) -> None:
+        self._losses.append(loss)
+        if display:
+            self._display.show(self.net.assembly, iteration, self.param.display, self.loss)
+
+    def _prepare_update(self, iteration: int) -> tuple[float, int]:
+        """Hand the update its rate. Return that, and the policy's number of steps."""
+        if (current := compiled_settings(self.param)) != self._compiled_settings:
+            settings.check_settings(self.param, self.recipe.place, self._rule)
+            self._compiled_settings = current
+            self.net.assembly.forget_pipelines()
+        steps = rates.steps_taken(self.param, iteration, self._steps_taken)
+        rate = rates.learning_rate(self.param, iteration, steps)
+        self._update.set_rate(rate, iteration)
+        return rate, steps
+
+    def _finish_update(self, iteration: int, rate: float, steps: int) -> None:
+        if steps != self._steps_taken and self.param.lr_policy == "multistep":
+            log.info("MultiStep Status: Iteration %d, step = %d", iteration, steps)
+        self._steps_taken = steps
+        if _due(iteration, self.param.display):
+            log.info("Iteration %d, lr = %g", iteration, rate)
+        if self.param.clip_gradients >= 0:
+            report.clipping(float(self._update.norm.read()), self.param.clip_gradients)
+
+    def _test_all(self) -> None:
+        for number, (net, test) in enumerate(zip(self.test_nets, self.recipe.tests, strict=True)):
+            log.info("Iteration %d, Testing net (#%d)", self.iter, number)
+            # A script may have given the train net other params since the last test.
+            self.share_weights(net)
+            evaluation = scores.evaluate(net.assembly, test.batches, self._may_go_on)
+            if evaluation is None:
+                log.info("Test interrupted.")
+                return
+            report.test(evaluation, self.param.test_compute_loss)
+            for observer in self.observers:
+                observer.on_test(number, evaluation)
+
+    def _may_go_on(self, batch: int) -> bool:
+        if self._snapshot_requested:
+            self._snapshot_if_sound()
+        return not self._stop_requested
+
+    def _snapshot_if_sound(self) -> None:
+        self._snapshot_requested = False
+        divergence.check_weights(self.net.assembly, self.iter)
+        self.snapshot()
+
+
+def _due(iteration: int, interval: int) -> bool:
+    return interval != 0 and iteration % interval == 0
+
+
+class SGDSolver(Solver):
+    rule_name = "SGD"
+
+
+class NesterovSolver(SGDSolver):
+    rule_name = "Nesterov"
+
+
+class AdaGradSolver(SGDSolver):
+    rule_name = "AdaGrad"
+
+
+class RMSPropSolver(SGDSolver):
+    rule_name = "RMSProp"
+
+
+class AdaDeltaSolver(SGDSolver):
+    rule_name = "AdaDelta"
+
+
+class AdamSolver(SGDSolver):
+    rule_name = "Adam"
+
+
+_CLASSES = {
+    kind.rule_name: kind
+    for kind in (
+        SGDSolver,
+        NesterovSolver,
+        AdaGradSolver,
+        RMSPropSolver,
+        AdaDeltaSolver,
+        AdamSolver,
+    )
+}
+
+
+def get_solver(source: PathLike | Recipe) -> Solver:
+    """Return a solver of the `type` that the file names."""
+    recipe = source if isinstance(source, Recipe) else Recipe.read(source)
+    return _CLASSES.get(recipe.param.type, Solver)(recipe)
