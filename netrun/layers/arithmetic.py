@@ -11,8 +11,8 @@ from netrun.blob import describe_shape
 from netrun.cell import Shape
 from netrun.compiler import Value
 from netrun.layers.compiled import CompiledLayer
+from netrun.layers.fillers import filler_or
 from netrun.layers.registry import register_layer
-from netrun.proto import caffe_pb2
 
 
 def lined_up(small: Value, axis: int, x: Value) -> Value:
@@ -29,8 +29,7 @@ def scale(layer: CompiledLayer, x: Value, gain: Value | None = None) -> Value:
     param, at = layer.spec.scale_param, "scale_param"
     axis, shape = _broadcast_axes(layer, at, x, gain)
     if gain is None:
-        filler = param.filler if param.HasField("filler") else caffe_pb2.FillerParameter(value=1)
-        gain = layer.weights(shape, filler, at, "filler")
+        gain = layer.weights(shape, filler_or(param, "filler", value=1), at, "filler")
     y = x * lined_up(gain, axis, x)
     if param.bias_term:
         y += lined_up(layer.weights(shape, param.bias_filler, at, "bias_filler"), axis, x)

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from netrun import seeds
 from netrun.blob import Blob, describe_shape, shape_problem
 from netrun.cell import Cell, Shape
 from netrun.compiler import DType, Value, broadcast, uniform
 from netrun.compiler.value import placeholder
+from netrun.data.settings import reported_at
 from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.formats.weights import StoredBlob, array_from_blob
@@ -94,11 +96,19 @@ class CompiledLayer(BaseLayer):
         self._graph.weights.append(placeholder(f"{self.name}[{number}]", shape))
         return self._graph.weights[-1]
 
-    def state(self, shape: Shape, dtype: DType = DType.FLOAT) -> Value:
-        """Return a value that starts as 0 and is carried from pass to pass by `update`."""
+    def state(
+        self, shape: Shape, dtype: DType = DType.FLOAT, start: Callable[[], ArrayLike] | None = None
+    ) -> Value:
+        """Return a value that is no param, and is carried from pass to pass until an `update`.
+
+        It starts as 0, or as what `start` returns on its only call.
+        """
         number = len(self._graph.states)
         if number == len(self.states):
-            self.states.append(Cell(shape, "internal", dtype.value))
+            cell = Cell(shape, "internal", dtype.value)
+            if start is not None:
+                cell.overwrite()[...] = start()
+            self.states.append(cell)
         self._graph.states.append(placeholder(f"{self.name}.state[{number}]", shape, dtype))
         return self._graph.states[-1]
 
@@ -108,10 +118,7 @@ class CompiledLayer(BaseLayer):
 
     def uniform(self, shape: Shape) -> Value:
         """Return random numbers in [0, 1) that are new in each forward pass."""
-        known = len(self.states)
-        key = self.state((), DType.INT)
-        if len(self.states) > known:
-            self.states[-1].overwrite()[...] = seeds.new_generator().integers(2**31)
+        key = self.state((), DType.INT, start=lambda: seeds.new_generator().integers(2**31))
         self.update(key, key + _KEY_STEP)
         return uniform(shape, key)
 
@@ -138,7 +145,8 @@ class CompiledLayer(BaseLayer):
 
     def _inline_weights(self, number: int, shape: Shape) -> np.ndarray:
         message = self.spec.blobs[number]
-        stored = StoredBlob(array_from_blob(message), legacy=not message.HasField("shape"))
+        with reported_at(self.place.at("blobs", number)):
+            stored = StoredBlob(array_from_blob(message), legacy=not message.HasField("shape"))
         if not stored.fits(shape):
             raise self.error(f"needs weights of shape {describe_shape(shape)}", "blobs", number)
         return stored.array.reshape(shape)

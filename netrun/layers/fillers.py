@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
 
 from netrun import seeds
 from netrun.blob import describe_shape
@@ -68,6 +70,12 @@ FILLERS: dict[str, Callable[[Settings, Shape, Random], np.ndarray]] = {
     "msra": _msra,
     "bilinear": _bilinear,
 }
+
+
+def filler_or(param: Message, name: str, **default: Any) -> Settings:
+    """Return the filler `name` of a layer's settings or, if it is absent, the `default` one."""
+    filler: Settings = getattr(param, name)
+    return filler if param.HasField(name) else Settings(**default)
 
 
 class Filler:

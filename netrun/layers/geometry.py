@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from netrun.blob import describe_shape
 from netrun.cell import Shape
-from netrun.compiler import Affine, Value, axes, view
+from netrun.compiler import Affine, Value, axes, reduce_sum, view
 from netrun.errors import NetrunError
 from netrun.layers.base import BaseLayer
 
@@ -23,12 +23,15 @@ class Geometry:
 
     @staticmethod
     def read(layer: BaseLayer, block: str, rank: int, kernel: Shape | None = None) -> Geometry:
-        """Read the settings in `block` of the layer, for `rank` spatial axes."""
+        """Read the settings in `block` of the layer, for `rank` spatial axes.
+
+        `kernel` is the size to take if the block gives none.
+        """
         return Geometry(
-            kernel or _sizes(layer, block, rank, "kernel_size", default=None),
-            _sizes(layer, block, rank, "stride", default=1),
-            _sizes(layer, block, rank, "pad", default=0),
-            _sizes(layer, block, rank, "dilation", default=1),
+            _sizes(layer, block, rank, "kernel_size", default=kernel),
+            _sizes(layer, block, rank, "stride", default=(1,)),
+            _sizes(layer, block, rank, "pad", default=(0,)),
+            _sizes(layer, block, rank, "dilation", default=(1,)),
         )
 
     @property
@@ -49,27 +52,50 @@ class Geometry:
         settings = zip(places, taps, self.stride, self.dilation, self.pad, strict=True)
         return [place * stride + tap * gap - pad for place, tap, stride, gap, pad in settings]
 
-    def slide(self, x: Value, counts: Shape, fill: float = 0) -> Value:
-        """Return the windows over the last axes of x, shaped (leading axes, counts, kernel)."""
-        lead = x.ndim - len(counts)
-        shape = (*x.shape[:lead], *counts, *self.kernel)
+    def whole_windows(self, layer: BaseLayer, block: str, sizes: Shape) -> Shape:
+        """Return `counts`, or refuse an input in which no window fits."""
+        counts = self.counts(sizes)
+        if min(counts, default=1) < 1:
+            raise self.too_large(layer, block, sizes)
+        return counts
+
+    def slide(self, x: Value, counts: Shape, fill: float = 0, first: int | None = None) -> Value:
+        """Return the windows over the axes of x from `first` on, by default over its last ones.
+
+        Those axes get the sizes `counts`, and the kernel's axes come after all others.
+        """
+        first = x.ndim - len(counts) if first is None else first
+        end = first + len(counts)
+        shape = (*x.shape[:first], *counts, *x.shape[end:], *self.kernel)
         loops = axes(*shape)
-        pixel = self.position(loops[lead : x.ndim], loops[x.ndim :])
-        return view(x, (*loops[:lead], *pixel), shape, fill)
+        pixel = self.position(loops[first:end], loops[x.ndim :])
+        return view(x, (*loops[:first], *pixel, *loops[end : x.ndim]), shape, fill)
+
+    def sums(self, x: Value, counts: Shape, first: int | None = None) -> Value:
+        """Return the sum of each window that `slide` gives."""
+        return reduce_sum(self.slide(x, counts, first=first), range(-len(counts), 0))
 
     def too_large(self, layer: BaseLayer, block: str, sizes: Shape) -> NetrunError:
         return layer.error(
             f"has a {describe_shape(self.reach)} window that is larger than its input",
             block,
             "kernel_size",
-            label=f"`{layer.spec.bottom[0]}` is {describe_shape(sizes)}",
-            help="use a smaller kernel, more padding or a larger input",
+            label=f"slides over {describe_shape(sizes)} of `{layer.spec.bottom[0]}`",
+            help="use a smaller kernel or a larger input",
         )
 
 
-def _sizes(layer: BaseLayer, block: str, rank: int, name: str, default: int | None) -> Shape:
+def image_size(layer: BaseLayer, x: Value) -> Shape:
+    """Return the height and width of the layer's first bottom, which must hold images."""
+    if x.ndim != 4 or 0 in x.shape[2:]:
+        raise layer.bad_bottom(0, x.shape, "images with four axes: batch, planes, rows, columns")
+    return x.shape[2:]
+
+
+def _sizes(layer: BaseLayer, block: str, rank: int, name: str, default: Shape | None) -> Shape:
     """Read `name` given once, once for each axis, or as the pair `*_h` and `*_w`."""
-    present = {field.name: value for field, value in getattr(layer.spec, block).ListFields()}
+    param, may_be_zero = getattr(layer.spec, block), name == "pad"
+    present = {field.name: value for field, value in param.ListFields()}
     given = present.get(name, ())
     sizes = (given,) if isinstance(given, int) else tuple(given)
     pair = [name.removesuffix("_size") + suffix for suffix in ("_h", "_w")]
@@ -79,16 +105,18 @@ def _sizes(layer: BaseLayer, block: str, rank: int, name: str, default: int | No
         if rank != 2:
             raise layer.error(f"has {rank} spatial axes, so it needs `{name}`", block, spelled[0])
         # Half a pair leaves the other at 0, which only padding can be.
-        if len(spelled) == 1 and default != 0:
+        if len(spelled) == 1 and not may_be_zero:
             raise layer.error(f"needs both `{pair[0]}` and `{pair[1]}`", block, spelled[0])
         sizes = tuple(present.get(field, 0) for field in pair)
         name = pair[sizes.index(min(sizes))]
     elif not sizes:
+        if (field := param.DESCRIPTOR.fields_by_name.get(name)) and field.has_default_value:
+            default = (field.default_value,)
         if default is None:
             raise layer.error(f"needs `{name}` in its `{block}`", block)
-        sizes = (default,)
+        sizes = default
     if len(sizes) not in (1, rank):
         raise layer.error(f"gives `{name}` {len(sizes)} times for {rank} spatial axes", block, name)
-    if 0 in sizes and default != 0:
+    if 0 in sizes and not may_be_zero:
         raise layer.error(f"has a `{name}` of 0", block, name, label="must be at least 1")
     return sizes * rank if len(sizes) == 1 else sizes

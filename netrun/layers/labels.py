@@ -10,6 +10,17 @@ from netrun.blob import describe_shape
 from netrun.compiler import Value
 from netrun.errors import NetrunError
 from netrun.layers.compiled import CompiledLayer
+from netrun.proto import caffe_pb2
+
+
+def ignored_label(param: caffe_pb2.LossParameter | caffe_pb2.AccuracyParameter) -> int | None:
+    return param.ignore_label if param.HasField("ignore_label") else None
+
+
+def not_ignored(labels: Value, ignored: int | None) -> Value:
+    if ignored is None:
+        return ops.full(labels.shape, True, ops.DType.BOOL)
+    return ~ops.equal(ops.to_int(labels), ignored)
 
 
 def checked_indices(
@@ -30,10 +41,12 @@ def checked_indices(
 class Labels:
     """Labels for scores whose classes lie along one axis."""
 
+    number: Value
+    """Has the shape of the scores with a single class, and holds the labels as integers."""
     one_hot: Value
     """Has the shape of the scores, and holds where the class is a label that counts."""
     counted: Value
-    """Has that shape with a single class, and holds where the label is not the ignored one."""
+    """Has the shape of `number`, and holds where the label is not the ignored one."""
 
     @staticmethod
     def read(
@@ -43,18 +56,17 @@ class Labels:
         classes = scores.shape[axis]
         shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
         if labels.size != math.prod(shape):
-            raise layer.error(
-                f"needs {math.prod(shape)} labels for scores of shape "
-                f"{describe_shape(scores.shape)} with the classes on axis {axis}",
-                "bottom",
+            raise layer.bad_bottom(
                 1,
-                label=f"has the shape {describe_shape(labels.shape)}",
+                labels.shape,
+                f"{math.prod(shape)} labels for scores of shape "
+                f"{describe_shape(scores.shape)} with the classes on axis {axis}",
                 help="a label is one class number, and the scores are the first bottom",
             )
 
         def out_of_range(label: float) -> NetrunError:
             return layer.error(
-                f"got the label {label:g}, but its {classes} classes are 0 to {classes - 1}",
+                f"got the label {label:.9g}, but its {classes} classes are 0 to {classes - 1}",
                 "bottom",
                 1,
                 label="holds a label out of range",
@@ -63,12 +75,10 @@ class Labels:
 
         labels = labels.reshape(*shape)
         number = ops.to_int(labels)
-        counted = ops.full(shape, True, ops.DType.BOOL)
-        if ignored is not None:
-            counted = ~ops.equal(number, ignored)
+        counted = not_ignored(labels, ignored)
         in_range = (number >= 0) & (number < classes)
         layer.require(in_range | ~counted, of=labels, otherwise=out_of_range)
-        return Labels(ops.equal(ops.iota(scores.shape, axis), number) & counted, counted)
+        return Labels(number, ops.equal(ops.iota(scores.shape, axis), number) & counted, counted)
 
     def pick(self, values: Value, axis: int) -> Value:
         """Return the entry of each label's class, or 0 where the label is ignored."""

@@ -3,7 +3,7 @@
 from netrun import compiler as ops
 from netrun.compiler import Value
 from netrun.layers.compiled import CompiledLayer
-from netrun.layers.labels import Labels
+from netrun.layers.labels import Labels, ignored_label
 from netrun.layers.registry import register_layer
 
 
@@ -18,8 +18,7 @@ def accuracy(layer: CompiledLayer, scores: Value, labels: Value) -> tuple[Value,
     if layer.positive(at, "top_k") > scores.shape[axis]:
         label = f"there are only {scores.shape[axis]} classes"
         raise layer.error(f"cannot take the best {param.top_k} scores", at, "top_k", label=label)
-    ignored = param.ignore_label if param.HasField("ignore_label") else None
-    truth = Labels.read(layer, scores, labels, axis, ignored)
+    truth = Labels.read(layer, scores, labels, axis, ignored_label(param))
 
     true_score = truth.pick(scores, axis)
     not_beaten = ops.reduce_sum(ops.to_float(~(scores < true_score)), axis, keepdims=True)

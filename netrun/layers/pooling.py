@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import operator
+
 from netrun import compiler as ops
 from netrun.blob import describe_shape
 from netrun.cell import Shape
 from netrun.compiler import Value
 from netrun.layers.compiled import CompiledLayer
-from netrun.layers.geometry import Geometry
+from netrun.layers.geometry import Geometry, image_size
 from netrun.layers.registry import register_layer
 
 BLOCK = "pooling_param"
@@ -20,19 +23,49 @@ def pooling(layer: CompiledLayer, x: Value) -> list[Value]:
 
     MAX can have a second top, which holds each maximum's position `row * width + column`.
     """
-    param = layer.spec.pooling_param
-    if x.ndim != 4:
-        label = f"its shape is {describe_shape(x.shape)}"
-        raise layer.error("needs a bottom with four axes", "bottom", 0, label=label)
+    param, sizes = layer.spec.pooling_param, image_size(layer, x)
     if len(layer.spec.top) > 1 and param.pool != param.MAX:
         raise layer.error("can have a second top only with `pool: MAX`", "top", 1)
-    window = _geometry(layer, x.shape[2:])
-    counts = _counts(window, x.shape[2:], round_up=param.round_mode == param.CEIL)
+    window = _geometry(layer, sizes)
+    counts = _counts(window, sizes, round_up=param.round_mode == param.CEIL)
     if min(counts) < 1:
-        raise window.too_large(layer, BLOCK, x.shape[2:])
-    if param.pool == param.MAX:
+        raise window.too_large(layer, BLOCK, sizes)
+    return _pool(layer, param.PoolMethod.Name(param.pool), x, window, counts)
+
+
+@register_layer("SPP")
+def spatial_pyramid(layer: CompiledLayer, x: Value) -> Value:
+    """Pools each plane into 1, 4, 16, ... bins, and joins the levels into one row per example.
+
+    With a single level the top keeps four axes.
+    """
+    param, sizes = layer.spec.spp_param, image_size(layer, x)
+    levels = []
+    for level in range(layer.positive("spp_param", "pyramid_height")):
+        bins = 2**level
+        kernel = tuple(math.ceil(size / bins) for size in sizes)
+        pad = tuple((k * bins - size + 1) // 2 for k, size in zip(kernel, sizes, strict=True))
+        if any(map(operator.ge, pad, kernel)):
+            raise layer.error(
+                f"cannot cut {describe_shape(sizes)} planes into {bins}x{bins} bins",
+                "spp_param",
+                "pyramid_height",
+                label="some bins would hold only padding",
+                help=f"at this size the height can be at most {level}",
+            )
+        window = Geometry(kernel, stride=kernel, pad=pad, dilation=(1, 1))
+        levels.append(_pool(layer, param.PoolMethod.Name(param.pool), x, window, (bins, bins))[0])
+    if len(levels) == 1:
+        return levels[0]
+    return ops.concat([y.reshape(y.shape[0], math.prod(y.shape[1:])) for y in levels], 1)
+
+
+def _pool(
+    layer: CompiledLayer, method: str, x: Value, window: Geometry, counts: Shape
+) -> list[Value]:
+    if method == "MAX":
         return max_pool(x, window, counts)
-    if param.pool == param.AVE:
+    if method == "AVE":
         return [average_pool(x, window, counts)]
     return [_stochastic_pool(layer, window.slide(x, counts))]
 
@@ -52,7 +85,7 @@ def max_pool(x: Value, window: Geometry, counts: Shape) -> list[Value]:
 
 def average_pool(x: Value, window: Geometry, counts: Shape) -> Value:
     """Padding counts towards the divisor, but the overhang that comes from rounding up does not."""
-    total = ops.reduce_sum(window.slide(x, counts), TAPS)
+    total = window.sums(x, counts)
     if counts == window.counts(x.shape[2:]):
         return total * (1 / (window.kernel[0] * window.kernel[1]))
     height, width = (

@@ -35,7 +35,10 @@ def register_layer(
     """
 
     def register(definition: Definition) -> Definition:
-        members: dict[str, object] = {"__doc__": definition.__doc__}
+        members: dict[str, object] = {
+            "__doc__": definition.__doc__,
+            "__module__": definition.__module__,
+        }
         base: Any = definition
         if not inspect.isclass(definition):
             base, members["forward"] = CompiledLayer, definition
@@ -56,6 +59,11 @@ def register_layer(
 def layer_type_list() -> list[str]:
     """Return the names of all registered layer types."""
     return sorted(_TYPES)
+
+
+def layer_types() -> dict[str, type[BaseLayer]]:
+    """Return the class of each registered layer type, by name."""
+    return dict(_TYPES)
 
 
 def layer_class(spec: caffe_pb2.LayerParameter, place: Place) -> type[BaseLayer]:

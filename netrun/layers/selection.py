@@ -1,0 +1,118 @@
+"""Layers that pick elements or examples according to the data."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from netrun import compiler as ops
+from netrun.blob import Blob
+from netrun.cell import collect
+from netrun.compiler import Value
+from netrun.layers.arithmetic import lined_up
+from netrun.layers.base import MANY, HostLayer
+from netrun.layers.compiled import CompiledLayer
+from netrun.layers.labels import checked_indices
+from netrun.layers.registry import register_layer
+
+LOWEST_FLOAT = float(np.finfo(np.float32).min)
+
+
+@register_layer("ArgMax")
+def argmax(layer: CompiledLayer, x: Value) -> Value:
+    """The indices of the `top_k` largest values, largest first. It has no gradient.
+
+    With `axis`, that axis shrinks to `top_k`. Without, the top is (batch, 1, `top_k`), or
+    (batch, 2, `top_k`) for indices and values. The highest index wins a tie, and NaN beats all.
+    """
+    param, at = layer.spec.argmax_param, "argmax_param"
+    x = ops.stop_gradient(x)
+    if param.HasField("axis"):
+        indices, values = _largest(layer, x, layer.axis(param.axis, x.shape, at, "axis"))
+        return values if param.out_max_val else indices
+    rows = x.reshape(math.prod(x.shape[:1]), 1, math.prod(x.shape[1:]))
+    indices, values = _largest(layer, rows, 2)
+    y = ops.concat([indices, values], 1) if param.out_max_val else indices
+    return lined_up(y, 0, x)
+
+
+@register_layer("BatchReindex")
+def batch_reindex(layer: CompiledLayer, x: Value, indices: Value) -> Value:
+    """y[i] = x[indices[i]]: picks, reorders or repeats the examples of the first bottom."""
+    if indices.ndim != 1:
+        raise layer.bad_bottom(1, indices.shape, "indices with one axis")
+    if not x.ndim or (indices.size and not x.shape[0]):
+        raise layer.bad_bottom(0, x.shape, "a batch of examples to pick from")
+    return ops.gather(x, lined_up(checked_indices(layer, 1, indices, x.shape[0]), 0, x), 0)
+
+
+@register_layer("Filter", bottoms=(2, MANY), tops=(1, MANY))
+class Filter(HostLayer):
+    """Keeps the examples for which the last bottom is not 0. Each other bottom has a top."""
+
+    _kept: np.ndarray | None = None
+
+    def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        if len(top) != len(bottom) - 1:
+            raise self.error("needs one top for each bottom but the last", "top", 0)
+        for number, blob in enumerate(top):
+            if blob is bottom[number]:
+                help = "give the top a name of its own"
+                raise self.error("cannot work in place", "top", number, help=help)
+
+    def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        *sources, selector = bottom
+        if selector.shape[:1] != (selector.count,):
+            needs = "a last bottom with one number for each example"
+            raise self.bad_bottom(len(sources), selector.shape, needs)
+        for number, source in enumerate(sources):
+            if source.shape[:1] != (selector.count,):
+                needs = f"{selector.count} examples in each bottom, as in its last"
+                raise self.bad_bottom(number, source.shape, needs)
+        if self._kept is None:
+            # There is no data while the net is built, and the layers above get the whole batch.
+            self._kept = np.arange(selector.count)
+        else:
+            collect([selector.data_cell])
+            self._kept = np.flatnonzero(selector.data_cell.read())
+        for source, blob in zip(sources, top, strict=True):
+            blob.reshape(len(self._kept), *source.shape[1:])
+
+    def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        collect(blob.data_cell for blob in bottom)
+        for source, blob in zip(bottom, top, strict=False):
+            blob.data_cell.overwrite()[...] = source.data_cell.read()[self._kept]
+
+    def backward(
+        self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]
+    ) -> None:
+        collect(blob.diff_cell for blob in top)
+        for number in itertools.compress(range(len(bottom)), propagate_down):
+            diff = bottom[number].diff_cell.overwrite()
+            diff[...] = 0
+            if number < len(top):
+                diff[self._kept] = top[number].diff_cell.read()
+
+
+def _largest(layer: CompiledLayer, x: Value, axis: int) -> tuple[Value, Value]:
+    """Return the indices and the values of the `top_k` largest entries along `axis`."""
+    size, count = x.shape[axis], layer.positive("argmax_param", "top_k")
+    if count > size:
+        label = f"there are only {size} to choose from"
+        raise layer.error(f"cannot take {count} values", "argmax_param", "top_k", label=label)
+    # Searched from the end, the first maximum is the one with the highest index.
+    index = tuple(size - 1 - i if n == axis else i for n, i in enumerate(ops.axes(*x.shape)))
+    flipped = ops.view(x, index, x.shape)
+    # The keys are never NaN, and always above the -inf that marks an entry as taken.
+    keys = ops.where(ops.equal(flipped, flipped), ops.maximum(flipped, LOWEST_FLOAT), math.inf)
+    position, left, winners = ops.iota(x.shape, axis), keys, []
+    for _ in range(count):
+        winner, level = (f(left, axis, keepdims=True) for f in (ops.argmax, ops.reduce_max))
+        winners.append(size - 1 - winner)
+        behind = (keys < level) | (ops.equal(keys, level) & (position > winner))
+        left = ops.where(behind, keys, -math.inf)
+    indices = ops.concat(winners, axis)
+    return ops.to_float(indices), ops.gather(x, indices, axis)
