@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -65,11 +67,10 @@ class Blob:
         """Change the shape. The flat contents stay, unless the blob outgrows its storage."""
         if shape == self.shape:
             return
-        shape = tuple(map(operator.index, shape))
-        if (problem := shape_problem(shape)) is not None:
-            raise NetrunError(f"cannot reshape a blob: {problem}")
-        if math.prod(shape) == self.count:
-            self.data_cell.read()
+        shape = _checked(shape, "reshape a blob")
+        for cell in (self.data_cell, self.diff_cell):
+            if cell.debtor is not None and math.prod(shape) <= self.count:
+                cell.read()
         self._alias_shape = None
         self.data_cell.resize(shape)
 
@@ -92,6 +93,34 @@ class Blob:
                 help="use `shape`",
             )
         return (*self.shape, 1, 1, 1, 1)[axis]
+
+
+class BlobVec(list[Blob]):
+    """A layer's params."""
+
+    def __init__(self, blobs: Iterable[Blob] = ()) -> None:
+        super().__init__(blobs)
+        self.on_replace: Callable[[], object] = lambda: None
+
+    def add_blob(self, *shape: int) -> None:
+        """Append a param that is all zeros."""
+        self.append(Blob(_checked(shape, "add a blob"), "weights"))
+
+    def __setitem__(self, index: Any, blob: Any) -> None:
+        if not isinstance(blob, Blob):
+            raise NetrunError(
+                f"a param cannot be replaced by a `{type(blob).__name__}`",
+                help=f"to copy values into it, write `params[{index}].data[...] = values`",
+            )
+        super().__setitem__(index, blob)
+        self.on_replace()
+
+
+def _checked(sizes: Shape, action: str) -> Shape:
+    shape = tuple(map(operator.index, sizes))
+    if (problem := shape_problem(shape)) is not None:
+        raise NetrunError(f"cannot {action}: {problem}")
+    return shape
 
 
 def describe_shape(shape: Shape) -> str:

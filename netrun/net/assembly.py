@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from netrun.backends import new_backend
-from netrun.blob import Blob, describe_shape
+from netrun.blob import Blob, BlobVec, describe_shape
 from netrun.cell import Cell
+from netrun.compiler import full
 from netrun.formats.diagnostics import Place
 from netrun.layers.base import BaseLayer, HostLayer
 from netrun.net.node import Node
-from netrun.net.pipeline import Pipeline, Step
+from netrun.net.pipeline import Pipeline, Step, Traced
+from netrun.net.plan import Tracer
 from netrun.net.wiring import Entry, wire
 from netrun.proto import caffe_pb2
 
@@ -33,6 +36,22 @@ class Param:
         return self.layer.blobs[self.number]
 
 
+Hook = Callable[[int], object]
+
+
+@dataclass
+class Hooks:
+    """What a script wants called, with the layer's number, around each layer of a pass."""
+
+    before: list[Hook] = field(default_factory=list)
+    after: list[Hook] = field(default_factory=list)
+
+    def around(self, number: int, steps: Iterable[Step]) -> Iterator[Step]:
+        yield from (partial(hook, number) for hook in self.before)
+        yield from steps
+        yield from (partial(hook, number) for hook in self.after)
+
+
 class Assembly:
     """The inside of a Net."""
 
@@ -43,6 +62,7 @@ class Assembly:
         self.nodes: list[Node] = []
         self.blobs: dict[str, Blob] = {}
         self.params: list[Param] = []
+        self.forward_hooks, self.backward_hooks = Hooks(), Hooks()
         self._named_params: dict[str, Param] = {}
         self._backend = new_backend()
         self._pipelines: dict[Hashable, Pipeline] = {}
@@ -63,23 +83,28 @@ class Assembly:
                 node.propagate_down = [True] * len(node.bottoms)
                 node.learns = [n not in node.layer.statistics for n in range(len(node.learns))]
 
-    def losses(self) -> Iterator[tuple[Blob, float]]:
+    def losses(self, first: int = 0, last: int | None = None) -> Iterator[tuple[Blob, float]]:
         """Yield each blob that counts towards the loss, with its weight."""
-        for node in self.nodes:
+        for _, node in self._between(first, last):
             yield from ((b, w) for b, w in zip(node.tops, node.loss_weights, strict=True) if w)
 
-    def loss(self) -> float:
+    def loss(self, first: int = 0, last: int | None = None) -> float:
         """Return the weighted sum of the losses that the last forward pass left."""
-        return sum(weight * float(blob.data_cell.read().sum()) for blob, weight in self.losses())
+        losses = self.losses(first, last)
+        return sum((weight * float(blob.data_cell.read().sum()) for blob, weight in losses), 0.0)
 
     def forward_steps(self, first: int = 0, last: int | None = None) -> list[Step]:
-        nodes = self.nodes[first : None if last is None else last + 1]
-        return [step for node in nodes for step in node.forward_steps()]
+        steps: list[Step] = []
+        for number, node in self._between(first, last):
+            steps += self.forward_hooks.around(number, [*node.forward_steps(), *_reseed(node)])
+        return steps
 
     def backward_steps(self, first: int = 0, last: int | None = None) -> list[Step]:
         """Return the steps that go back from layer `last` to layer `first`."""
-        nodes = self.nodes[first : None if last is None else last + 1]
-        return [step for node in reversed(nodes) for step in node.backward_steps()]
+        steps: list[Step] = []
+        for number, node in reversed(self._between(first, last)):
+            steps += self.backward_hooks.around(number, node.backward_steps())
+        return steps
 
     def pipeline(self, key: Hashable, steps: Callable[[], Iterable[Step]]) -> Pipeline:
         """Return the pipeline known as `key`, making it from `steps` if it is new."""
@@ -91,8 +116,14 @@ class Assembly:
         """Call this after giving a blob other cells, or changing which steps a pass has."""
         self._pipelines.clear()
 
+    def _between(self, first: int, last: int | None) -> list[tuple[int, Node]]:
+        return list(enumerate(self.nodes))[first : None if last is None else last + 1]
+
     def _add(self, entry: Entry) -> None:
         layer = entry.kind(entry.spec, entry.place)
+        if not isinstance(layer.blobs, BlobVec):
+            layer.blobs = BlobVec(layer.blobs)
+        layer.blobs.on_replace = self._pipelines.clear
         bottoms = [self.blobs[name] for name in entry.spec.bottom]
         names = list(entry.spec.top) or [UNNAMED_TOP] * len(entry.loss_weights)
         tops = []
@@ -111,10 +142,10 @@ class Assembly:
 
     def _add_params(self, node: Node) -> None:
         layer, count = node.layer, len(node.layer.blobs)
-        for field, given in (("param", layer.spec.param), ("blobs", layer.spec.blobs)):
+        for name, given in (("param", layer.spec.param), ("blobs", layer.spec.blobs)):
             if len(given) > count:
-                message = f"has {len(given)} `{field}` entries, but only {count} params"
-                raise layer.error(message, field, count)
+                message = f"has {len(given)} `{name}` entries, but only {count} params"
+                raise layer.error(message, name, count)
         for number in range(count):
             spec = caffe_pb2.ParamSpec()
             if number < len(layer.spec.param):
@@ -157,6 +188,17 @@ class Assembly:
                 node.propagate_down = [False] * len(node.bottoms)
             pairs = zip(node.bottoms, node.propagate_down, strict=True)
             cut_off.update(blob for blob, wanted in pairs if not wanted)
+
+
+def _reseed(node: Node) -> Iterator[Step]:
+    """Put back the loss weights that a layer working in place overwrites as it runs backward."""
+
+    def fill(blob: Blob, weight: float, tracer: Tracer) -> None:
+        tracer.write(blob.diff_cell, full(tracer.read(blob.data_cell).shape, weight))
+
+    for blob, weight in zip(node.tops, node.loss_weights, strict=True):
+        if weight and blob in node.bottoms:
+            yield Traced(partial(fill, blob, weight))
 
 
 def _share(param: Param, owner: Param) -> None:

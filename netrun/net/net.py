@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +17,13 @@ from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.diagnostics import Place
 from netrun.formats.prototxt import read_prototxt
 from netrun.formats.weights import read_weights, write_binary
-from netrun.layers.base import BaseLayer
+from netrun.layers.python import PythonLayer
+from netrun.net import batches
 from netrun.net import weights as weight_io
-from netrun.net.assembly import Assembly
+from netrun.net.assembly import Assembly, Hook
 from netrun.proto import caffe_pb2
+
+log = logging.getLogger("netrun")
 
 PathLike = str | os.PathLike[str]
 
@@ -30,20 +34,27 @@ class Net:
     The older order of arguments, `Net(file, weights, phase)`, works too.
     """
 
+    _has_warned = False
+
     def __init__(
         self,
         network_file: PathLike,
         phase: Any,
-        level: int = 0,
+        level: int | None = None,
         stages: Iterable[str] | None = None,
         weights: PathLike | None = None,
     ) -> None:
         if isinstance(phase, str | os.PathLike):
+            if level is None:
+                raise NetrunError(
+                    f"the net needs a phase, but got only `{phase}`",
+                    help="call `Net(file, TEST, weights=weights)`",
+                )
             weights, phase, level = phase, level, 0
         if phase not in caffe_pb2.Phase.values():
             raise NetrunError(f"{phase!r} is not a phase", help="use netrun.TRAIN or netrun.TEST")
         spec, place = read_prototxt(network_file, caffe_pb2.NetParameter)
-        state = caffe_pb2.NetState(phase=phase, level=level, stage=[*spec.state.stage])
+        state = caffe_pb2.NetState(phase=phase, level=level or 0, stage=[*spec.state.stage])
         state.stage.extend([stages] if isinstance(stages, str) else stages or ())
         self.assembly = Assembly(spec, place, state)
         if weights is not None:
@@ -67,11 +78,13 @@ class Net:
         return OrderedDict(self.assembly.blobs)
 
     @cached_property
-    def layers(self) -> list[BaseLayer]:
-        return [node.layer for node in self.assembly.nodes]
+    def layers(self) -> list[Any]:
+        """Each has a `type` and `blobs`. For a Python layer, it is the user's own object."""
+        layers = (node.layer for node in self.assembly.nodes)
+        return [layer.instance if isinstance(layer, PythonLayer) else layer for layer in layers]
 
     @cached_property
-    def layer_dict(self) -> OrderedDict[str, BaseLayer]:
+    def layer_dict(self) -> OrderedDict[str, Any]:
         return OrderedDict(zip(self._layer_names, self.layers, strict=True))
 
     @cached_property
@@ -104,14 +117,6 @@ class Net:
         """The blobs that no layer reads, sorted by name."""
         return list(self.assembly.outputs)
 
-    @cached_property
-    def _layer_names(self) -> list[str]:
-        return [node.layer.name for node in self.assembly.nodes]
-
-    @cached_property
-    def _blob_names(self) -> list[str]:
-        return list(self.blobs)
-
     def forward(
         self,
         blobs: Sequence[str] | None = None,
@@ -124,8 +129,7 @@ class Net:
         Return live arrays of the outputs (or of the tops of `end`) and of `blobs`.
         """
         first, last = self._layer_number(start, 0), self._layer_number(end, len(self.layers) - 1)
-        names = [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
-        wanted = {name: self._blob(name) for name in names}
+        wanted = self._named(self.outputs if end is None else self.top_names[end], blobs)
         for blob in wanted.values():
             blob.data_cell.watched = True
         for blob, array in self._check_arrays(inputs, self.inputs, "input"):
@@ -145,14 +149,63 @@ class Net:
         Return live arrays of the diffs of the inputs (or of the bottoms of `end`) and of `diffs`.
         """
         last, first = self._layer_number(start, len(self.layers) - 1), self._layer_number(end, 0)
-        names = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())]
-        wanted = {name: self._blob(name) for name in names}
+        wanted = self._named(self.inputs if end is None else self.bottom_names[end], diffs)
         for blob in wanted.values():
             blob.diff_cell.watched = True
         for blob, array in self._check_arrays(output_diffs, self.outputs, "output"):
             blob.diff_cell.overwrite()[...] = array
         self._backward(last, first)
         return {name: blob.diff for name, blob in wanted.items()}
+
+    def forward_all(
+        self, blobs: Sequence[str] | None = None, **inputs: ArrayLike
+    ) -> dict[str, np.ndarray]:
+        """Run `forward` on any number of rows, a batch at a time, and return copies."""
+        results = batches.Results(inputs, self._batch_size())
+        for batch in self._batch(inputs):
+            results.add(self.forward(blobs=blobs, **batch))
+        return results.joined()
+
+    def forward_backward_all(
+        self,
+        blobs: Sequence[str] | None = None,
+        diffs: Sequence[str] | None = None,
+        **arrays: ArrayLike,
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Like `forward_all`, with a `backward` for each batch. Return the data and the diffs.
+
+        `arrays` holds the data of the inputs, the diffs of the outputs, or both.
+        """
+        all_data, all_diffs = (batches.Results(arrays, self._batch_size()) for _ in range(2))
+        for batch in self._batch(arrays):
+            inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
+            data = self.forward(blobs=blobs, **inputs)
+            all_diffs.add(self.backward(diffs=diffs, **batch))
+            all_data.add(data)
+        return all_data.joined(), all_diffs.joined()
+
+    def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
+        """Give the net's MemoryData layer the rows that it serves from now on."""
+        layer = next((layer for layer in self.layers if layer.type == "MemoryData"), None)
+        if layer is None:
+            raise NetrunError(
+                "`set_input_arrays` needs a net with a MemoryData layer",
+                help="fill the tops of an Input layer through `net.blobs[name].data[...]`",
+            )
+        layer.set_arrays(data, labels)
+
+    def before_forward(self, hook: Hook) -> None:
+        """Have `hook(layer number)` called before each layer. Layers are then no longer fused."""
+        self._add_hook(self.assembly.forward_hooks.before, hook)
+
+    def after_forward(self, hook: Hook) -> None:
+        self._add_hook(self.assembly.forward_hooks.after, hook)
+
+    def before_backward(self, hook: Hook) -> None:
+        self._add_hook(self.assembly.backward_hooks.before, hook)
+
+    def after_backward(self, hook: Hook) -> None:
+        self._add_hook(self.assembly.backward_hooks.after, hook)
 
     def reshape(self) -> None:
         """Give every blob the shape that follows from the inputs. `forward` does so by itself."""
@@ -175,30 +228,104 @@ class Net:
         """Write a caffemodel."""
         write_binary(path, weight_io.to_message(self.assembly, write_diff))
 
+    def save_hdf5(self, path: PathLike, write_diff: bool = False) -> None:
+        weight_io.save_hdf5(self.assembly, path, write_diff)
+
+    def load_hdf5(self, path: PathLike) -> None:
+        self.copy_from(path)
+
+    # Private in pycaffe too, yet scripts use them.
+
+    _set_input_arrays = set_input_arrays
+
+    @cached_property
+    def _layer_names(self) -> list[str]:
+        return [node.layer.name for node in self.assembly.nodes]
+
+    @cached_property
+    def _blob_names(self) -> list[str]:
+        return list(self.blobs)
+
+    @cached_property
+    def _blobs(self) -> list[Blob]:
+        return list(self.blobs.values())
+
+    @cached_property
+    def _blob_loss_weights(self) -> list[float]:
+        return list(self.blob_loss_weights.values())
+
+    @cached_property
+    def _inputs(self) -> list[int]:
+        return list(map(self._blob_names.index, self.inputs))
+
+    @cached_property
+    def _outputs(self) -> list[int]:
+        return list(map(self._blob_names.index, self.outputs))
+
+    def _top_ids(self, layer: int) -> list[int]:
+        return list(map(self._blob_names.index, self.assembly.nodes[layer].top_names))
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        return list(map(self._blob_names.index, self.assembly.nodes[layer].layer.spec.bottom))
+
+    def _batch(self, arrays: Mapping[str, ArrayLike]) -> Iterator[dict[str, Any]]:
+        return batches.split(arrays, self._batch_size())
+
     def _forward(self, first: int, last: int) -> float:
+        """Run the layers of these numbers, and return their share of the loss."""
+        self._check_range(first, last)
         self._run_forward(first, last)
-        return self.assembly.loss()
+        return self.assembly.loss(first, last)
 
     def _backward(self, last: int, first: int) -> None:
+        self._check_range(first, last)
         net = self.assembly
+        if not self._has_warned and not any(node.runs_backward for node in net.nodes):
+            self._has_warned = True
+            log.warning(
+                "backward() computes nothing, because %s. "
+                "Add `force_backward: true` at the top of the prototxt",
+                "no param can learn from the loss" if any(net.losses()) else "the net has no loss",
+            )
         net.pipeline(("backward", first, last), lambda: net.backward_steps(first, last)).run()
 
     def _run_forward(self, first: int, last: int) -> None:
         net = self.assembly
         net.pipeline(("forward", first, last), lambda: net.forward_steps(first, last)).run()
 
+    def _add_hook(self, hooks: list[Hook], hook: Hook) -> None:
+        if not callable(hook):
+            raise NetrunError(f"{hook!r} is not a function that takes a layer's number")
+        hooks.append(hook)
+        self.assembly.forget_pipelines()
+
+    def _batch_size(self) -> int:
+        name = (self.inputs or self._blob_names)[0]
+        if self.blobs[name].shape[:1] in ((), (0,)):
+            raise NetrunError(f"`{name}` has no batch size", help="give it a shape with `reshape`")
+        return self.blobs[name].shape[0]
+
+    def _check_range(self, first: int, last: int) -> None:
+        if first < 0 or not -1 <= last < len(self.layers):
+            raise NetrunError(
+                f"the net has no layers {first} to {last}, only 0 to {len(self.layers) - 1}"
+            )
+
     def _layer_number(self, name: str | None, default: int) -> int:
         if name is None:
             return default
         if name not in self._layer_names:
-            hint = did_you_mean(name, self._layer_names)
+            hint = did_you_mean(str(name), self._layer_names)
             raise NetrunError(f"the net has no layer `{name}`", help=hint)
         return self._layer_names.index(name)
 
-    def _blob(self, name: str) -> Blob:
-        if name not in self.blobs:
-            raise NetrunError(f"the net has no blob `{name}`", help=did_you_mean(name, self.blobs))
-        return self.blobs[name]
+    def _named(self, names: list[str], extra: Sequence[str] | None) -> dict[str, Blob]:
+        names = [*names, *([extra] if isinstance(extra, str) else extra or ())]
+        for name in names:
+            if name not in self.blobs:
+                hint = did_you_mean(str(name), self.blobs)
+                raise NetrunError(f"the net has no blob `{name}`", help=hint)
+        return {name: self.blobs[name] for name in names}
 
     def _check_arrays(
         self, given: Mapping[str, ArrayLike], names: Sequence[str], kind: str
