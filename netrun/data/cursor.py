@@ -1,46 +1,78 @@
 """The order in which a feed visits its records."""
 
-from collections.abc import Sequence
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 
-class Cursor:
+class Cursor(ABC):
     """An endless stream of record numbers, in which each epoch visits every record once.
 
-    Records are numbered through consecutive groups, such as the files of a list. Shuffling
-    permutes the groups and the records within each, so a reader needs one group at a time.
-
-    The stream depends on `seed` alone, and `position` counts the records taken from it. Setting
-    `position` therefore moves to any point of any epoch.
+    `position` counts the records taken from it. Setting it moves to any point of any epoch.
     """
 
-    def __init__(
-        self, group_sizes: Sequence[int], rng: np.random.Generator, *, shuffle: bool
-    ) -> None:
-        self.size = sum(group_sizes)
-        self.seed = int(rng.integers(2**63)) if shuffle else None
-        self.position = 0
-        self._groups = np.split(np.arange(self.size), np.cumsum(group_sizes)[:-1])
-        self._epoch = 0
-        self._order = self._order_of(0)
+    position = 0
 
-    def take(self, count: int) -> np.ndarray:
-        """Return the next `count` record numbers, running on into the next epoch if need be."""
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of records in an epoch."""
+
+    @abstractmethod
+    def records(self, position: int, count: int) -> np.ndarray:
+        """Return `count` numbers from `position` on. Several threads may ask at once."""
+
+
+class InOrder(Cursor):
+    """Visits the records as they are stored.
+
+    `count_up_to(n)` is their number or n, whichever is less, so that a set which is slow to count
+    is counted only as far as it is read.
+    """
+
+    def __init__(self, count_up_to: Callable[[int], int]) -> None:
+        self._count_up_to = count_up_to
+
+    @property
+    def size(self) -> int:
+        return self._count_up_to(sys.maxsize)
+
+    def records(self, position: int, count: int) -> np.ndarray:
+        return np.arange(position, position + count) % self._count_up_to(position + count)
+
+
+class Shuffled(Cursor):
+    """Visits the records in a new order each epoch, which depends on `seed` alone.
+
+    Records are numbered through consecutive groups, such as the files of a list. The groups are
+    permuted, and the records within each, so a reader needs one group at a time.
+    """
+
+    def __init__(self, group_sizes: Sequence[int], rng: np.random.Generator) -> None:
+        self.seed = int(rng.integers(2**63))
+        self._bounds = np.cumsum([0, *group_sizes])
+        self._latest = (-1, np.empty(0, int))
+
+    @property
+    def size(self) -> int:
+        return int(self._bounds[-1])
+
+    def records(self, position: int, count: int) -> np.ndarray:
         runs = []
-        while count > 0:
-            epoch, start = divmod(self.position, self.size)
-            if epoch != self._epoch and self.seed is not None:
-                self._epoch, self._order = epoch, self._order_of(epoch)
-            run = self._order[start : start + count]
-            runs.append(run)
-            self.position += len(run)
-            count -= len(run)
+        end = position + count
+        while position < end:
+            epoch, start = divmod(position, self.size)
+            runs.append(self._order_of(epoch)[start : start + end - position])
+            position += len(runs[-1])
         return np.concatenate(runs)
 
     def _order_of(self, epoch: int) -> np.ndarray:
-        if self.seed is None:
-            return np.concatenate(self._groups)
-        rng = np.random.default_rng([self.seed, epoch])
-        groups = [self._groups[index] for index in rng.permutation(len(self._groups))]
-        return np.concatenate([rng.permutation(group) for group in groups])
+        latest_epoch, order = self._latest
+        if epoch != latest_epoch:
+            rng = np.random.default_rng([self.seed, epoch])
+            groups = [self._bounds[n : n + 2] for n in rng.permutation(len(self._bounds) - 1)]
+            order = np.concatenate([rng.permutation(np.arange(*group)) for group in groups])
+            self._latest = (epoch, order)
+        return order

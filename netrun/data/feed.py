@@ -2,22 +2,53 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from netrun.data.cursor import Cursor
+from netrun.data.prefetch import Prefetcher
+
+Batch = list[np.ndarray]
+"""An array for each top of a data layer, with a row for each record."""
+
+LARGE_BATCH = 1 << 20
+"""The number of values from which merely reading a batch takes long enough to earn a thread.
+
+Below it, starting the thread and handing it the GIL cost the net more time than they save.
+"""
 
 
-class Feed(ABC):
-    """Batches of records, with one array for each top of a data layer.
+class Loader(ABC):
+    """Turns record numbers into a batch."""
 
-    The cursor chooses the records and a subclass reads them. `batch_size` may be set to any
-    positive number between batches, for example to end a pass exactly on the last record.
+    @abstractmethod
+    def load(self, records: np.ndarray, position: int) -> Batch:
+        """Return the batch, in which whatever is random depends on `position` alone.
+
+        `position` counts the records that came before. So a batch is the same whenever, and on
+        whichever thread, it is loaded.
+        """
+
+    def batches_ahead(self, batch_size: int) -> int:
+        """Return how many batches should now be loading at once, each on a thread."""
+        return 0
+
+
+class Feed:
+    """Batches of records: the cursor chooses them and the loader reads them.
+
+    `batch_size` may be set to any positive number between batches, for example to end a pass
+    exactly on the last record. So may the cursor's position.
     """
 
-    def __init__(self, cursor: Cursor, batch_size: int) -> None:
+    def __init__(self, loader: Loader, cursor: Cursor, batch_size: int) -> None:
         self.cursor = cursor
         self.batch_size = batch_size
+        self._loader = loader
+        self._prefetcher = Prefetcher(partial(_load, loader, cursor))
+        self._request: tuple[int, int] | None = None
+        self._batch: Batch = []
 
     @property
     def size(self) -> int:
@@ -26,23 +57,32 @@ class Feed(ABC):
 
     def shapes(self) -> list[tuple[int, ...]]:
         """Return the shape of each top in the next batch."""
-        return [(self.batch_size, *shape) for shape in self.record_shapes()]
+        return [array.shape for array in self._next_batch()]
 
     def fill(self, arrays: Sequence[np.ndarray]) -> None:
-        """Write the next batch into C-ordered float32 arrays of `shapes()`, and advance.
+        """Write the next batch into arrays of `shapes()`, and advance.
 
         As in Caffe, a batch that reaches the end of the set goes on from its start.
         """
-        self.read(self.cursor.take(self.batch_size), arrays)
+        for array, values in zip(arrays, self._next_batch(), strict=True):
+            array[...] = values
+        self._request, self._batch = None, []
+        self.cursor.position += self.batch_size
+        if ahead := self._loader.batches_ahead(self.batch_size):
+            position, size = self.cursor.position, self.batch_size
+            self._prefetcher.expect([(position + n * size, size) for n in range(ahead)])
 
     def rewind(self) -> None:
         """Go back to the first record of the first pass."""
         self.cursor.position = 0
 
-    @abstractmethod
-    def record_shapes(self) -> list[tuple[int, ...]]:
-        """Return the shape of one record of each top."""
+    def _next_batch(self) -> Batch:
+        request = (self.cursor.position, self.batch_size)
+        if request != self._request:
+            self._batch, self._request = self._prefetcher.get(request), request
+        return self._batch
 
-    @abstractmethod
-    def read(self, records: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
-        """Write the records with these numbers into the rows of `arrays`."""
+
+def _load(loader: Loader, cursor: Cursor, request: tuple[int, int]) -> Batch:
+    position, count = request
+    return loader.load(cursor.records(position, count), position)

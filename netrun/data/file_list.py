@@ -3,7 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from netrun.data.settings import find_either
+from netrun.data.settings import find_either, reported_at
+from netrun.data.text_lines import numbered_lines
 from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 
@@ -15,31 +16,16 @@ def read_file_list(name: str, place: Place) -> list[Path]:
     that the prototxt names, and then beside the list.
     """
     path = place.find(name, "list file")
+    with reported_at(place):
+        lines = list(numbered_lines(path))
     files = []
-    for number, line in enumerate(_read_lines(path, place), start=1):
-        if line and not line.startswith("#"):
+    for number, line in lines:
+        if not line.startswith("#"):
             what = f"file that line {number} of `{path}` calls"
             files += _find_files(line, path.parent, what, place)
     if not files:
         raise place.error(f"`{path}` lists no files", help="write one path on each line")
     return files
-
-
-def _read_lines(path: Path, place: Place) -> list[str]:
-    try:
-        # Bytes that are not UTF-8 are harmless in a comment, and in a path they stay as they are.
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            lines = []
-            for line in file:
-                if "\0" in line:
-                    raise place.error(
-                        f"`{path}` is not a list of files: it holds binary data or UTF-16",
-                        help="`source` names a UTF-8 text file with one data file's path a line",
-                    )
-                lines.append(line.strip())
-            return lines
-    except OSError as error:
-        raise place.error(f"cannot read `{path}`: {error.strerror}") from error
 
 
 def _find_files(line: str, folder: Path, what: str, place: Place) -> list[Path]:

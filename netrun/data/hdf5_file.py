@@ -19,14 +19,14 @@ class Hdf5File:
     """
 
     def __init__(self, path: Path, names: Sequence[str], budget: int) -> None:
-        self.path = path
+        self.path, self._absolute = path, path.absolute()
         self._names = names
         self._sources: list[np.ndarray | h5py.Dataset] = []
         datasets = self._open_datasets()
         self.rows: int = datasets[0].shape[0]
         self.row_shapes: list[tuple[int, ...]] = [dataset.shape[1:] for dataset in datasets]
         self.nbytes: int = sum(dataset.nbytes for dataset in datasets)
-        self._fits = self.nbytes <= budget
+        self.fits = self.nbytes <= budget
         for name, dataset in zip(names, datasets, strict=True):
             if dataset.shape[0] != self.rows:
                 raise NetrunError(
@@ -35,13 +35,14 @@ class Hdf5File:
                     help="the first axis of every dataset counts the records",
                 )
 
-    def read(self, rows: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
-        """Write these rows of each dataset into its array."""
+    def read(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Return these rows of each dataset."""
         try:
             if not self._sources:
-                self._sources = [data[()] if self._fits else data for data in self._open_datasets()]
-            for source, array in zip(self._sources, arrays, strict=True):
-                array[...] = source[rows] if self._fits else _read_from_disk(source, rows)
+                self._sources = [data[()] if self.fits else data for data in self._open_datasets()]
+            if self.fits:
+                return [source.take(rows, axis=0) for source in self._sources]
+            return [_read_from_disk(source, rows) for source in self._sources]
         except OSError as error:
             raise NetrunError(f"cannot read the data in `{self.path}`: {error}") from error
 
@@ -52,7 +53,7 @@ class Hdf5File:
     def _open_datasets(self) -> list[h5py.Dataset]:
         """Return the datasets; h5py closes the file when the last of them is dropped."""
         try:
-            file = h5py.File(self.path, "r", **_CHUNK_CACHE)
+            file = h5py.File(self._absolute, "r", **_CHUNK_CACHE)
         except OSError as error:
             raise NetrunError(f"cannot open `{self.path}` as an HDF5 file: {error}") from error
         return [self._dataset(file, name) for name in self._names]

@@ -1,114 +1,136 @@
-"""The Data layer's feed: images with a label each, read from IDX files."""
+"""The feeds of the Data and ImageData layers: images, transformed, with a label each."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import math
+import sys
 
 import numpy as np
 
-from netrun.data.cursor import Cursor
-from netrun.data.feed import Feed
-from netrun.data.settings import check_source_and_batch_size, find_either, reported_at
+from netrun.blob import describe_shape
+from netrun.data.cursor import InOrder, Shuffled
+from netrun.data.feed import LARGE_BATCH, Batch, Feed, Loader
+from netrun.data.idx_source import open_idx
+from netrun.data.image_list import ImageFiles, read_image_list
+from netrun.data.settings import (
+    PREFETCH,
+    check_batch_fits,
+    check_source_and_batch_size,
+    reported_at,
+    warn_of_old_transforms,
+)
+from netrun.data.sources import DatabaseSource, Images, ImageSource, ListSource, cached_if_small
 from netrun.data.transform import Transform
+from netrun.errors import NetrunError
+from netrun.formats.db import open_database
 from netrun.formats.diagnostics import Place
-from netrun.formats.idx import read_idx
+from netrun.formats.image import Channels
+from netrun.formats.legacy_layers import TRANSFORM_FIELDS
 from netrun.proto import caffe_pb2
 
-_SWAP_HELP = "`source` names the images and `label_source` the labels; are they swapped?"
+_MAX_PREFETCH = 64
 
 
-class ImageFeed(Feed):
-    """Serves (N, C, H, W) images from memory, where they keep their file's element type."""
+class ImageLoader(Loader):
+    """Each batch takes its shape from its first image, as in Caffe."""
 
-    def __init__(
-        self,
-        images: np.ndarray,
-        labels: np.ndarray | None,
-        transform: Transform,
-        cursor: Cursor,
-        batch_size: int,
-    ) -> None:
-        super().__init__(cursor, batch_size)
-        self._images = images
-        self._labels = labels
-        self._transform = transform
+    def __init__(self, source: ImageSource, transform: Transform, tops: int, prefetch: int) -> None:
+        self._source, self._transform = source, transform
+        self._tops, self._prefetch = tops, prefetch
+        self._accepted_shapes: set[tuple[int, ...]] = set()
+        self._check_shapes([source.first], np.array([0]))
+        self.record_size = math.prod(transform.shape_after(source.first.shape))
 
-    def record_shapes(self) -> list[tuple[int, ...]]:
-        return [self._transform.shape] if self._labels is None else [self._transform.shape, ()]
+    def batches_ahead(self, batch_size: int) -> int:
+        slow = self._source.decodes or batch_size * self._source.first.size >= LARGE_BATCH
+        return self._prefetch if slow else 0
 
-    def read(self, records: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
-        self._transform.apply(self._images.take(records, axis=0), arrays[0])
-        if self._labels is not None:
-            arrays[1][...] = self._labels[records]
+    def load(self, records: np.ndarray, position: int) -> Batch:
+        images, labels = self._source.read(records)
+        self._check_shapes(images[:1] if isinstance(images, np.ndarray) else images, records)
+        return [self._transform.apply(images, position), np.asarray(labels)][: self._tops]
+
+    def _check_shapes(self, images: Images, records: np.ndarray) -> None:
+        describe, shape_after = self._source.describe, self._transform.shape_after
+        for number, shape in enumerate(image.shape for image in images):
+            if shape not in self._accepted_shapes:
+                if error := self._transform.objection(shape, describe(records[number])):
+                    raise error
+                self._accepted_shapes.add(shape)
+            if number and shape_after(shape) != shape_after(images[0].shape):
+                raise NetrunError(
+                    f"{describe(records[number])} is {describe_shape(shape)}, but the first of "
+                    f"its batch, {describe(records[0])}, is {describe_shape(images[0].shape)}",
+                    help="resize or crop the images to one size, or set `batch_size: 1`"
+                    if shape[0] == len(images[0])
+                    else "set `force_color` or `force_gray` in `transform_param`",
+                )
 
 
 def open_data(
     layer: caffe_pb2.LayerParameter, place: Place, phase: int, rng: np.random.Generator
 ) -> Feed:
-    """Return the feed of the Data layer at `place`, with its files read and checked."""
-    _check_settings(layer, place)
-    param = layer.data_param
-    images = _read_images(param.source, place.at("data_param", "source"))
-    labels = None
-    if len(layer.top) == 2:
-        labels = _read_labels(param, len(images), place.at("data_param", "label_source"))
-    transform = Transform(layer, place, images.shape[1:], phase, rng)
-    cursor = Cursor([len(images)], rng, shuffle=param.shuffle)
-    return ImageFeed(images, labels, transform, cursor, param.batch_size)
+    """Return the feed of the Data layer at `place`."""
+    param, at = layer.data_param, place.at("data_param")
+    check_source_and_batch_size(param, at)
+    idx = param.backend == param.IDX
+    source = open_idx(layer, place) if idx else _open_database(layer, place)
+    return _feed(source, layer, place, phase, rng)
 
 
-def _check_settings(layer: caffe_pb2.LayerParameter, place: Place) -> None:
-    param = layer.data_param
-    if len(layer.top) not in (1, 2):
-        raise place.error(
-            f"a Data layer has 1 or 2 tops, not {len(layer.top)}",
-            help="the first top is the images and the second their labels",
+def open_image_data(
+    layer: caffe_pb2.LayerParameter, place: Place, phase: int, rng: np.random.Generator
+) -> Feed:
+    """Return the feed of the ImageData layer at `place`."""
+    param, at = layer.image_data_param, place.at("image_data_param")
+    check_source_and_batch_size(param, at)
+    if bool(param.new_height) != bool(param.new_width):
+        raise at.at("new_height" if param.new_height else "new_width").error(
+            "`new_height` and `new_width` go together", help="give both or neither"
         )
-    check_source_and_batch_size(param, place.at("data_param"))
-    if param.backend != caffe_pb2.DataParameter.IDX:
-        backend = caffe_pb2.DataParameter.DB.Name(param.backend)
-        which = "backend" if param.HasField("backend") else "default backend"
-        raise place.at("data_param", "backend").error(
-            f"the Data layer's {which} {backend} is not supported yet",
-            help="read IDX files with `backend: IDX`, or HDF5 files with an HDF5Data layer",
+    check_batch_fits(param.batch_size, 3 * param.new_height * param.new_width, at)
+    size = (param.new_height, param.new_width) if param.new_height else None
+    path = at.at("source").find(param.source, "image list")
+    with reported_at(at.at("source")):
+        listed = read_image_list(path)
+        files = ImageFiles(param.root_folder, path, listed[0].name, place)
+        source = ListSource(listed, files, "color" if param.is_color else "gray", size)
+    feed = _feed(cached_if_small(source), layer, place, phase, rng)
+    if param.rand_skip:
+        feed.cursor.position = int(rng.integers(min(param.rand_skip, len(listed))))
+    return feed
+
+
+def _open_database(layer: caffe_pb2.LayerParameter, place: Place) -> ImageSource:
+    param, transform = layer.data_param, layer.transform_param
+    if transform.force_color and transform.force_gray:
+        raise place.at("transform_param", "force_gray").error(
+            "`force_color` and `force_gray` exclude each other", help="remove one"
         )
-    if len(layer.top) == 2 and not param.label_source:
-        raise place.at("data_param", "label_source").error(
-            f"the top `{layer.top[1]}` needs a `label_source`",
-            help=f"name the IDX file that holds the labels for `{param.source}`",
-        )
+    forced = transform.force_color or transform.force_gray
+    channels: Channels = "color" if transform.force_color else "gray" if forced else "stored"
+    at = place.at("data_param", "source")
+    path = at.find(param.source, "database")
+    with reported_at(at):
+        source = DatabaseSource(open_database(path, param.DB.Name(param.backend).lower()), channels)
+        if forced and not source.decodes:
+            place.at("transform_param", f"force_{channels}").warn(
+                f"`force_{channels}` has no effect: the images in `{path}` are not encoded"
+            )
+        return cached_if_small(source)
 
 
-def _read_images(name: str, place: Place) -> np.ndarray:
-    path, images = _find_and_read(name, "image file", place)
-    match images.shape:
-        case (count, features):
-            return images.reshape(count, features, 1, 1)
-        case (count, height, width):
-            return images.reshape(count, 1, height, width)
-        case (_, _, _, _):
-            return images
-    raise place.error(
-        f"`{path}` does not hold images: its shape is {images.shape}",
-        help=_SWAP_HELP if images.ndim == 1 else "store them as (N, H, W) or (N, C, H, W)",
-    )
-
-
-def _read_labels(param: caffe_pb2.DataParameter, image_count: int, place: Place) -> np.ndarray:
-    path, labels = _find_and_read(param.label_source, "label file", place)
-    if labels.size != len(labels):
-        raise place.error(
-            f"`{path}` does not hold one label for each image: its shape is {labels.shape}"
-        )
-    if len(labels) != image_count:
-        raise place.error(
-            f"`{path}` has {len(labels):,} labels, but `{param.source}` has {image_count:,} images",
-            help="take both files from the same split of the same data set",
-        )
-    return labels.ravel()
-
-
-def _find_and_read(name: str, what: str, place: Place) -> tuple[Path, np.ndarray]:
-    other_name = name.removesuffix(".gz") if name.endswith(".gz") else f"{name}.gz"
-    path = find_either(name, other_name, what, place)
-    with reported_at(place):
-        return path, read_idx(path)
+def _feed(
+    source: ImageSource,
+    layer: caffe_pb2.LayerParameter,
+    place: Place,
+    phase: int,
+    rng: np.random.Generator,
+) -> Feed:
+    block = "image_data_param" if layer.type == "ImageData" else "data_param"
+    param = getattr(layer, block)
+    warn_of_old_transforms(param, place.at(block), TRANSFORM_FIELDS)
+    transform = Transform(layer.transform_param, place.at("transform_param"), phase, rng)
+    prefetch = min(getattr(param, "prefetch", PREFETCH), _MAX_PREFETCH)
+    loader = ImageLoader(source, transform, len(layer.top), prefetch)
+    check_batch_fits(param.batch_size, loader.record_size, place.at(block))
+    cursor = Shuffled([source.count(sys.maxsize)], rng) if param.shuffle else InOrder(source.count)
+    return Feed(loader, cursor, param.batch_size)

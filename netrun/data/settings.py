@@ -1,16 +1,24 @@
 """Checks a data layer's settings, and blames the right one when a file is at fault."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from netrun.blob import MAX_COUNT
 from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.proto import caffe_pb2
 
+PREFETCH = 4
+"""How many batches load ahead of the net, unless a Data layer's `prefetch` says otherwise."""
+
+ImageSettings = (
+    caffe_pb2.DataParameter | caffe_pb2.ImageDataParameter | caffe_pb2.WindowDataParameter
+)
+
 
 def check_source_and_batch_size(
-    param: caffe_pb2.DataParameter | caffe_pb2.HDF5DataParameter, place: Place
+    param: ImageSettings | caffe_pb2.HDF5DataParameter, place: Place
 ) -> None:
     """Refuse a data layer's settings, at `place`, unless they have the two that all feeds need."""
     if not param.source:
@@ -22,6 +30,24 @@ def check_source_and_batch_size(
             f"the `batch_size` for `{param.source}` must be at least 1",
             help="set the number of records in a batch, such as `batch_size: 64`",
         )
+
+
+def check_batch_fits(batch_size: int, record_size: int, place: Place) -> None:
+    """Refuse, before anything is loaded, a batch that no blob can hold."""
+    if batch_size * record_size > MAX_COUNT:
+        raise place.at("batch_size").error(
+            f"a batch of {batch_size:,} records with {record_size:,} values each "
+            f"is more than a blob's limit of {MAX_COUNT:,}"
+        )
+
+
+def warn_of_old_transforms(param: ImageSettings, place: Place, names: Sequence[str]) -> None:
+    """Caffe obeys these fields only in the old `layers` format, from which the upgrade moves them."""
+    for field, _ in param.ListFields():
+        if field.name in names:
+            place.at(field.name).warn(
+                f"`{field.name}` has no effect here", help="move it to `transform_param { }`"
+            )
 
 
 def find_either(name: str, alternative: str, what: str, place: Place) -> Path:

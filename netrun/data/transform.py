@@ -1,116 +1,129 @@
-"""Caffe's `transform_param`, applied to a whole batch at once."""
+"""Caffe's `transform_param`."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from netrun.blob import describe_shape
 from netrun.data.settings import reported_at
+from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.formats.weights import array_from_blob, read_binary
 from netrun.proto import caffe_pb2
-
-_ALSO_IN_DATA_PARAM = ("scale", "mean_file", "crop_size", "mirror")
 
 
 class Transform:
     """Crops images, subtracts the mean, scales and mirrors them, in that order.
 
     A crop is random in TRAIN and centred in TEST. Mirroring is random in both, as in Caffe.
-    `shape` is the (channels, height, width) of an image afterwards.
     """
 
     def __init__(
         self,
-        layer: caffe_pb2.LayerParameter,
+        param: caffe_pb2.TransformationParameter,
         place: Place,
-        image_shape: tuple[int, ...],
         phase: int,
         rng: np.random.Generator,
     ) -> None:
-        param, places = _gather_settings(layer, place)
-        channels, height, width = image_shape
-        crop = param.crop_size
-        if crop > min(height, width):
-            raise places["crop_size"].error(
-                f"`crop_size` {crop} does not fit in images of {height}x{width}"
-            )
-        self.shape = (channels, crop or height, crop or width)
-        self._param = param
-        self._mean_values = _mean_values(param, places["mean_value"], channels)
-        self._mean_image = _mean_image(param, places["mean_file"], image_shape)
-        self._random_crop = phase == caffe_pb2.TRAIN
-        # A stream of its own, so that the batches do not depend on what else draws from `rng`.
-        self._rng = np.random.default_rng(rng.integers(2**63))
+        self._place = place
+        self._crop_size, self._mirror, self._scale = param.crop_size, param.mirror, param.scale
+        self._random_crop = bool(param.crop_size) and phase == caffe_pb2.TRAIN
+        self._mean = read_mean(param, place)
+        self._mean_file = param.mean_file
+        self._seed = int(rng.integers(2**63))
 
-    def apply(self, images: np.ndarray, out: np.ndarray) -> None:
-        """Write the transformed (N, C, H, W) `images` into the float32 array `out`."""
-        mean = self._mean_values if self._mean_image is None else self._mean_image
-        if self._param.crop_size:
-            corners = self._crop_corners(images.shape)
-            if self._mean_image is not None:
-                mean = self._crop(np.broadcast_to(self._mean_image, images.shape), corners)
-            images = self._crop(images, corners)
+    def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (shape[0], self._crop_size, self._crop_size) if self._crop_size else shape
+
+    def objection(self, shape: tuple[int, ...], what: str) -> NetrunError | None:
+        """Return the error, if any, for the image `what` that has this shape."""
+        channels, height, width = shape
+        if self._crop_size > min(height, width):
+            return self._place.at("crop_size").error(
+                f"`crop_size` {self._crop_size} does not fit in {what}, which is {height}x{width}"
+            )
+        if self._mean is not None and self._mean_file and self._mean.shape != shape:
+            return self._place.at("mean_file").error(
+                f"the mean in `{self._mean_file}` is {describe_shape(self._mean.shape)}, "
+                f"but {what} is {describe_shape(shape)}",
+                help="a mean file has the size of the images before they are cropped",
+            )
+        if self._mean is not None and len(self._mean) not in (1, channels):
+            return self._place.at("mean_value").error(
+                f"there are {len(self._mean)} of `mean_value` for {channels}-channel images",
+                help="give one value, or one for each channel",
+            )
+        return None
+
+    def apply(self, images: np.ndarray | list[np.ndarray], position: int) -> np.ndarray:
+        """Return the transformed images as one float32 array. `position` seeds the choices."""
+        out = np.empty((len(images), *self.shape_after(images[0].shape)), np.float32)
+        # For each image, numbers in [0, 1) that choose the row, the column and the mirroring.
+        draws = np.empty((len(images), 3))
+        if self._random_crop or self._mirror:
+            np.random.default_rng([self._seed, position]).random(out=draws)
+        if isinstance(images, np.ndarray):
+            self._apply_to_stack(images, draws, out)
+        else:
+            for image, image_draws, image_out in zip(images, draws, out, strict=True):
+                self._apply_to_one(image, image_draws, image_out)
+        return out
+
+    def _apply_to_one(self, image: np.ndarray, draws: np.ndarray, out: np.ndarray) -> None:
+        mean = self._mean
+        if size := self._crop_size:
+            row, column = self._crop_corners(image.shape, draws)
+            window = np.s_[:, row : row + size, column : column + size]
+            image = image[window]
+            mean = mean[window] if mean is not None and self._mean_file else mean
+        if self._mirror and draws[2] < 0.5:
+            image, mean = image[..., ::-1], None if mean is None else mean[..., ::-1]
+        self._normalize(image, mean, out)
+
+    def _apply_to_stack(self, images: np.ndarray, draws: np.ndarray, out: np.ndarray) -> None:
+        mean = self._mean
+        if self._crop_size:
+            rows, columns = self._crop_corners(images.shape, draws).T
+
+            def crop(stack: np.ndarray) -> np.ndarray:
+                windows = sliding_window_view(stack, out.shape[2:], axis=(2, 3))
+                return windows[np.arange(len(stack)), :, rows, columns]
+
+            if mean is not None and self._mean_file:
+                mean = crop(np.broadcast_to(mean, images.shape))
+            images = crop(images)
+        self._normalize(images, mean, out)
+        if self._mirror:
+            mirrored = draws[:, 2] < 0.5
+            out[mirrored] = out[mirrored, :, :, ::-1]
+
+    def _crop_corners(self, shape: tuple[int, ...], draws: np.ndarray) -> np.ndarray:
+        """Return the first row and column of the crop, for each row of `draws`."""
+        slack = np.subtract(shape[-2:], self._crop_size)
+        if self._random_crop:
+            return np.asarray(draws[..., :2] * (slack + 1), int)
+        return np.broadcast_to(slack // 2, (*draws.shape[:-1], 2))
+
+    def _normalize(self, images: np.ndarray, mean: np.ndarray | None, out: np.ndarray) -> None:
         out[...] = images
         if mean is not None:
             out -= mean
-        if self._param.scale != 1:
-            out *= self._param.scale
-        if self._param.mirror:
-            mirrored = self._rng.random(len(out)) < 0.5
-            out[mirrored] = out[mirrored, :, :, ::-1]
-
-    def _crop_corners(self, batch_shape: tuple[int, ...]) -> np.ndarray:
-        """Return the first row and column of each image's crop, as (N, 2)."""
-        slack = np.subtract(batch_shape[2:], self._param.crop_size)
-        if self._random_crop:
-            return self._rng.integers(slack + 1, size=(batch_shape[0], 2))
-        return np.broadcast_to(slack // 2, (batch_shape[0], 2))
-
-    def _crop(self, images: np.ndarray, corners: np.ndarray) -> np.ndarray:
-        windows = sliding_window_view(images, self.shape[1:], axis=(2, 3))
-        return windows[np.arange(len(images)), :, corners[:, 0], corners[:, 1]]
+        if self._scale != 1:
+            out *= self._scale
 
 
-def _gather_settings(
-    layer: caffe_pb2.LayerParameter, place: Place
-) -> tuple[caffe_pb2.TransformationParameter, dict[str, Place]]:
-    """Return `transform_param`, completed by its deprecated copies, and where each field is."""
-    param = caffe_pb2.TransformationParameter()
-    param.CopyFrom(layer.transform_param)
-    places = {name: place.at("transform_param", name) for name in param.DESCRIPTOR.fields_by_name}
-    present = {field.name for field, _ in param.ListFields()}
-    for field, value in layer.data_param.ListFields():
-        if field.name in _ALSO_IN_DATA_PARAM and field.name not in present:
-            setattr(param, field.name, value)
-            places[field.name] = place.at("data_param", field.name)
-    return param, places
-
-
-def _mean_values(
-    param: caffe_pb2.TransformationParameter, place: Place, channels: int
-) -> np.ndarray | None:
-    if not param.mean_value:
-        return None
-    if param.HasField("mean_file"):
-        raise place.error("`mean_value` and `mean_file` exclude each other", help="remove one")
-    if len(param.mean_value) not in (1, channels):
-        raise place.error(
-            f"there are {len(param.mean_value)} of `mean_value` for {channels}-channel images",
-            help="give one value, or one for each channel",
-        )
-    return np.array(param.mean_value, np.float32).reshape(-1, 1, 1)
-
-
-def _mean_image(
-    param: caffe_pb2.TransformationParameter, place: Place, image_shape: tuple[int, ...]
-) -> np.ndarray | None:
+def read_mean(param: caffe_pb2.TransformationParameter, place: Place) -> np.ndarray | None:
+    """Return the mean image as (channels, height, width), or the mean values as (count, 1, 1)."""
     if not param.HasField("mean_file"):
-        return None
+        values = np.array(param.mean_value, np.float32)
+        return values.reshape(-1, 1, 1) if values.size else None
+    if param.mean_value:
+        raise place.at("mean_value").error(
+            "`mean_value` and `mean_file` exclude each other", help="remove one"
+        )
+    place = place.at("mean_file")
     path = place.find(param.mean_file, "mean file")
     with reported_at(place):
         mean = array_from_blob(read_binary(path, caffe_pb2.BlobProto))
-    if mean.shape not in (image_shape, (1, *image_shape)):
-        raise place.error(
-            f"the mean in `{path}` has the shape {mean.shape}, but the images have {image_shape}",
-            help="a mean file has the size of the images before they are cropped",
-        )
-    return mean.reshape(image_shape)
+    if mean.ndim < 3 or mean.shape[:-3] not in ((), (1,)):
+        raise place.error(f"`{path}` is not one image: its shape is {describe_shape(mean.shape)}")
+    return mean.reshape(mean.shape[-3:])

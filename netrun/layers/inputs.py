@@ -41,10 +41,27 @@ class FeedLayer(HostLayer):
 
 @register_layer("Data", tops=(1, 2))
 class Data(FeedLayer):
-    """Images, and perhaps their labels, from a database."""
+    """Images, and perhaps their labels, from LMDB, LevelDB or IDX files."""
 
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.feed = data.open_data(self.spec, self.place, self.spec.phase, seeds.new_generator())
+
+
+@register_layer("ImageData", tops=(2, 2))
+class ImageData(FeedLayer):
+    """Image files, decoded to BGR or grey, and their labels, from a list."""
+
+    def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        rng = seeds.new_generator()
+        self.feed = data.open_image_data(self.spec, self.place, self.spec.phase, rng)
+
+
+@register_layer("WindowData", tops=(2, 2))
+class WindowData(FeedLayer):
+    """Random boxes of images, warped to a square, and their classes, as R-CNN trains on."""
+
+    def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        self.feed = data.open_windows(self.spec, self.place, seeds.new_generator())
 
 
 @register_layer("HDF5Data", tops=(1, MANY))

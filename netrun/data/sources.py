@@ -1,0 +1,175 @@
+"""Numbered images with labels: from arrays, from a database or from listed files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from netrun.data.image_list import ImageFiles, ListedImage
+from netrun.data.prefetch import stop_if_unwanted
+from netrun.data.resize import resize
+from netrun.errors import NetrunError
+from netrun.formats.datum import datum_image, decode_plain_records, parse_datum
+from netrun.formats.db import Database
+from netrun.formats.image import Channels, decode_image
+
+Images = np.ndarray | list[np.ndarray]
+"""(channels, height, width) images: one array of them, or a list if their shapes may differ."""
+Labels = np.ndarray | Sequence[float]
+
+CACHE_BYTES = 256 << 20
+"""A set of images of one shape that takes no more than this is decoded only once."""
+
+# Images with more values are handled one at a time, which keeps each in the processor's cache.
+_SMALL_IMAGE = 1 << 14
+
+
+class ImageSource(ABC):
+    first: np.ndarray
+    """The image of record 0."""
+    decodes = False
+    """Whether reading means decoding image files."""
+
+    @abstractmethod
+    def count(self, limit: int) -> int:
+        """Return the number of images, or `limit` if that is less."""
+
+    @abstractmethod
+    def read(self, records: np.ndarray) -> tuple[Images, Labels]:
+        """Return these images and their labels. Several threads may ask at once."""
+
+    def describe(self, record: int) -> str:
+        """Name an image in a way that lets the user find it."""
+        return f"image {record:,}"
+
+    def _stacked_if_small(self, images: list[np.ndarray]) -> Images:
+        alike = all(image.shape == self.first.shape for image in images)
+        return np.array(images) if alike and self.first.size <= _SMALL_IMAGE else images
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Say which image a reader's error is about."""
+    try:
+        yield
+    except NetrunError as error:
+        raise NetrunError(f"cannot read {what}: {error.message}", help=error.help) from None
+
+
+class ArraySource(ImageSource):
+    def __init__(self, images: np.ndarray, labels: np.ndarray) -> None:
+        self._images, self._labels = images, labels
+        self.first = images[0]
+
+    def count(self, limit: int) -> int:
+        return min(len(self._images), limit)
+
+    def read(self, records: np.ndarray) -> tuple[Images, Labels]:
+        return self._images.take(records, axis=0), self._labels[records]
+
+
+class DatabaseSource(ImageSource):
+    def __init__(self, database: Database, channels: Channels) -> None:
+        self._database, self._channels = database, channels
+        (value,) = database.values(np.array([0]))
+        self.first, _ = self._decode(0, value)
+        self.decodes = parse_datum(value).encoded
+
+    def count(self, limit: int) -> int:
+        return self._database.count(limit)
+
+    def read(self, records: np.ndarray) -> tuple[Images, Labels]:
+        values = self._database.values(records)
+        small = self.first.size <= _SMALL_IMAGE
+        if small and (plain := decode_plain_records(values, self.first.shape)):
+            return plain
+        images, labels = zip(*map(self._decode, records.tolist(), values), strict=True)
+        return self._stacked_if_small(list(images)), labels
+
+    def describe(self, record: int) -> str:
+        key = self._database.key(record).decode(errors="backslashreplace")
+        return f"the record {key!r} of `{self._database.name}`"
+
+    def _decode(self, record: int, value: bytes) -> tuple[np.ndarray, int]:
+        stop_if_unwanted()
+        try:
+            datum = parse_datum(value)
+            return datum_image(datum, self._channels), datum.label
+        except NetrunError:
+            # Finding the key takes a read, so it is not done beforehand.
+            with blaming(self.describe(record)):
+                raise
+
+
+class ListSource(ImageSource):
+    decodes = True
+
+    def __init__(
+        self,
+        listed: Sequence[ListedImage],
+        files: ImageFiles,
+        channels: Channels,
+        size: tuple[int, int] | None,
+    ) -> None:
+        self._listed, self._files, self._channels, self._size = listed, files, channels, size
+        self.first = self._decode(0)
+
+    def count(self, limit: int) -> int:
+        return min(len(self._listed), limit)
+
+    def read(self, records: np.ndarray) -> tuple[Images, Labels]:
+        images = self._stacked_if_small([self._decode(record) for record in records])
+        return images, [self._listed[record].label for record in records]
+
+    def describe(self, record: int) -> str:
+        return self._files.describe(self._listed[record].name, self._listed[record].line)
+
+    def _decode(self, record: int) -> np.ndarray:
+        stop_if_unwanted()
+        with blaming(self.describe(record)):
+            image = decode_image(self._files.read(self._listed[record].name), self._channels)
+        return resize(image, *self._size) if self._size else image
+
+
+class _CachedSource(ImageSource):
+    """Keeps the images of another source that are like its first, as they are read."""
+
+    def __init__(self, source: ImageSource, size: int) -> None:
+        self._source = source
+        self.first, self.decodes = source.first, source.decodes
+        self._images = np.empty((size, *self.first.shape), self.first.dtype)
+        self._labels = np.empty(size, np.float32)
+        self._held = np.zeros(size, bool)
+
+    def count(self, limit: int) -> int:
+        return min(len(self._held), limit)
+
+    def read(self, records: np.ndarray) -> tuple[Images, Labels]:
+        if self._held[records].all():
+            if self.first.size > _SMALL_IMAGE:
+                return [self._images[record] for record in records], self._labels[records]
+            return self._images.take(records, axis=0), self._labels[records]
+        images, labels = self._source.read(records)
+        if isinstance(images, np.ndarray):
+            self._keep(records, images, labels)
+        else:
+            for record, image, label in zip(records, images, labels, strict=True):
+                self._keep(record, image, label)
+        self.decodes = self.decodes and not self._held.all()
+        return images, labels
+
+    def describe(self, record: int) -> str:
+        return self._source.describe(record)
+
+    def _keep(self, records: np.ndarray, images: np.ndarray, labels: Labels | float) -> None:
+        if images.shape[-3:] == self.first.shape and images.dtype == self.first.dtype:
+            self._images[records], self._labels[records] = images, labels
+            self._held[records] = True
+
+
+def cached_if_small(source: ImageSource) -> ImageSource:
+    """Return a source with the same images, which reads each only once if all fit in memory."""
+    capacity = CACHE_BYTES // max(source.first.nbytes, 64)
+    size = source.count(capacity + 1)
+    return _CachedSource(source, size) if size <= capacity else source
