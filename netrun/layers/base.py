@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -66,6 +67,13 @@ class BaseLayer:
         number: int = getattr(getattr(self.spec, block), name)
         if number < 1:
             raise self.error(f"needs a `{name}` of at least 1 in its `{block}`", block, name)
+        return number
+
+    def finite(self, block: str, name: str) -> float:
+        """Return the setting `name` of `block`, which must be neither infinite nor NaN."""
+        number: float = getattr(getattr(self.spec, block), name)
+        if not math.isfinite(number):
+            raise self.error(f"needs a finite `{name}`", block, name)
         return number
 
     def axis(self, axis: int, shape: Shape, *at: str | int) -> int:

@@ -124,7 +124,8 @@ class CompiledLayer(BaseLayer):
 
     def require(self, holds: Value, of: Value, otherwise: Callable[[float], NetrunError]) -> None:
         """Stop the pass, before anything is learned, unless `holds` for every element of `of`."""
-        self._graph.checks.append(Check(~holds, broadcast(of, holds.shape), otherwise))
+        if holds.size:
+            self._graph.checks.append(Check(~holds, broadcast(of, holds.shape), otherwise))
 
     def _new_blob(
         self,

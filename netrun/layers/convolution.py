@@ -110,8 +110,8 @@ def _window(layer: CompiledLayer, x: Value) -> Geometry:
 
 def _spread_sizes(layer: CompiledLayer, window: Geometry, counts: Shape) -> Shape:
     """Return the smallest sizes that hold `counts` windows."""
-    settings = zip(counts, window.stride, window.reach, window.pad, strict=True)
-    sizes = tuple(stride * (count - 1) + reach - 2 * pad for count, stride, reach, pad in settings)
+    extent = window.extent(window.checked(layer, BLOCK, counts, counts))
+    sizes = tuple(size - 2 * pad for size, pad in zip(extent, window.pad, strict=True))
     if min(sizes, default=1) < 1:
         label = f"would turn {describe_shape(counts)} into {describe_shape(sizes)}"
         raise layer.error("has so much padding that no top is left", BLOCK, "pad", label=label)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netrun.blob import describe_shape
+from netrun.blob import describe_shape, shape_problem
 from netrun.cell import Shape
 from netrun.compiler import Affine, Value, axes, reduce_sum, view
-from netrun.errors import NetrunError
 from netrun.layers.base import BaseLayer
 
 
@@ -54,10 +53,26 @@ class Geometry:
 
     def whole_windows(self, layer: BaseLayer, block: str, sizes: Shape) -> Shape:
         """Return `counts`, or refuse an input in which no window fits."""
-        counts = self.counts(sizes)
+        return self.checked(layer, block, sizes, self.counts(sizes))
+
+    def checked(self, layer: BaseLayer, block: str, sizes: Shape, counts: Shape) -> Shape:
+        """Return `counts`, unless that is no window at all, or the windows cover too much."""
         if min(counts, default=1) < 1:
-            raise self.too_large(layer, block, sizes)
+            raise layer.error(
+                f"has a {describe_shape(self.reach)} window that is larger than its input",
+                block,
+                "kernel_size",
+                label=f"slides over {describe_shape(sizes)} of `{layer.spec.bottom[0]}`",
+                help="use a smaller kernel or a larger input",
+            )
+        if (problem := shape_problem(self.extent(counts))) is not None:
+            raise layer.error(f"has windows that cover too much: {problem}", block)
         return counts
+
+    def extent(self, counts: Shape) -> Shape:
+        """How many positions, padding included, lie between the ends of `counts` windows."""
+        settings = zip(counts, self.stride, self.reach, strict=True)
+        return tuple((count - 1) * stride + reach for count, stride, reach in settings)
 
     def slide(self, x: Value, counts: Shape, fill: float = 0, first: int | None = None) -> Value:
         """Return the windows over the axes of x from `first` on, by default over its last ones.
@@ -74,15 +89,6 @@ class Geometry:
     def sums(self, x: Value, counts: Shape, first: int | None = None) -> Value:
         """Return the sum of each window that `slide` gives."""
         return reduce_sum(self.slide(x, counts, first=first), range(-len(counts), 0))
-
-    def too_large(self, layer: BaseLayer, block: str, sizes: Shape) -> NetrunError:
-        return layer.error(
-            f"has a {describe_shape(self.reach)} window that is larger than its input",
-            block,
-            "kernel_size",
-            label=f"slides over {describe_shape(sizes)} of `{layer.spec.bottom[0]}`",
-            help="use a smaller kernel or a larger input",
-        )
 
 
 def image_size(layer: BaseLayer, x: Value) -> Shape:

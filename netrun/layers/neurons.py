@@ -79,10 +79,8 @@ def absolute(layer: CompiledLayer, x: Value) -> Value:
 def power(layer: CompiledLayer, x: Value) -> Value:
     """y = (scale * x + shift) ^ power."""
     param = layer.spec.power_param
-    if not math.isfinite(param.power):
-        raise layer.error("needs a finite `power`", "power_param", "power")
     base = param.scale * x + param.shift if param.scale else ops.full(x.shape, param.shift)
-    return ops.power(base, param.power)
+    return ops.power(base, layer.finite("power_param", "power"))
 
 
 @register_layer("Exp")

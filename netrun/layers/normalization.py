@@ -90,7 +90,7 @@ def local_response_norm(layer: CompiledLayer, x: Value) -> Value:
     squares = window.sums(x * x, sizes, first)
     energy = param.k + squares * (param.alpha / param.local_size ** len(sizes))
 
-    factor = ops.stop_gradient(ops.power(energy, -param.beta))
+    factor = ops.stop_gradient(ops.power(energy, -layer.finite("lrn_param", "beta")))
     y = x * factor
     # The slope of the power is stated through its value, which saves a second power.
     return ops.with_gradient(y, of=y + ops.stop_gradient(-param.beta * y / energy) * energy)

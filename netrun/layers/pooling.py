@@ -28,8 +28,7 @@ def pooling(layer: CompiledLayer, x: Value) -> list[Value]:
         raise layer.error("can have a second top only with `pool: MAX`", "top", 1)
     window = _geometry(layer, sizes)
     counts = _counts(window, sizes, round_up=param.round_mode == param.CEIL)
-    if min(counts) < 1:
-        raise window.too_large(layer, BLOCK, sizes)
+    window.checked(layer, BLOCK, sizes, counts)
     return _pool(layer, param.PoolMethod.Name(param.pool), x, window, counts)
 
 
