@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from netrun.cell import Cell
 from netrun.compiler import full, reduce_sum
+from netrun.errors import NetrunError
 from netrun.layers.compiled import Check
 from netrun.net.assembly import Assembly
 from netrun.net.pipeline import Step, Traced
@@ -54,26 +56,21 @@ class Passes:
         return [*self._forward_steps(), clear, *self._net.backward_steps(), update]
 
     def _debug_steps(self) -> list[Step]:
-        steps: list[Step] = []
-        for node in self._net.nodes:
-            steps += [*node.forward_steps(), report.forward_magnitudes(node)]
-        steps.append(Traced(self._trace_loss))
-        for node in reversed(self._net.nodes):
+        net = self._net
+        forward: list[Step] = []
+        backward: list[Step] = []
+        for n, node in enumerate(net.nodes):
+            forward += [*net.forward_steps(n, n), partial(report.forward_magnitudes, node)]
             if node.runs_backward:
-                steps += [*node.backward_steps(), report.backward_magnitudes(node)]
-        return [*steps, lambda: report.param_norms(self._net)]
+                backward[:0] = *net.backward_steps(n, n), partial(report.backward_magnitudes, node)
+        return [*forward, Traced(self._trace_loss), *backward, partial(report.param_norms, net)]
 
     def _trace_loss(self, tracer: Tracer) -> None:
         loss = full((), 0)
         for blob, weight in self._net.losses():
             loss += weight * reduce_sum(tracer.read(blob.data_cell))
         tracer.write(self._loss, loss)
-        tracer.checks.append(
-            Check(
-                divergence.is_not_finite(loss),
-                loss,
-                lambda found: divergence.explain_loss(
-                    self._net, found, int(self._update.count.read())
-                ),
-            )
-        )
+        tracer.checks.append(Check(divergence.is_not_finite(loss), loss, self._explain))
+
+    def _explain(self, loss: float) -> NetrunError:
+        return divergence.explain_loss(self._net, loss, int(self._update.count.read()))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,15 @@ from netrun.formats.diagnostics import Place
 from netrun.formats.legacy import upgrade_net, upgrade_solver
 from netrun.formats.prototxt import is_solver_file, read_prototxt
 from netrun.net import Net
-from netrun.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, SolverParameter
+from netrun.proto.caffe_pb2 import (
+    TEST,
+    TRAIN,
+    LayerParameter,
+    NetParameter,
+    NetState,
+    NetStateRule,
+    SolverParameter,
+)
 
 BARE_NET_DEFAULTS = SolverParameter(
     type="SGD",
@@ -24,7 +33,7 @@ BARE_NET_DEFAULTS = SolverParameter(
     test_interval=500,
 )
 
-_TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 NetText = tuple[NetParameter, Place]
 
@@ -52,7 +61,7 @@ class Recipe:
     param: SolverParameter
     place: Place
     train: NetRecipe
-    tests: list[NetRecipe] = field(default_factory=list)
+    tests: list[NetRecipe]
 
     @staticmethod
     def read(file: str | os.PathLike[str]) -> Recipe:
@@ -67,8 +76,20 @@ class Recipe:
         else:
             net = _read_net(getattr(param, name), place.at(name))
         train = _in_state(net, NetState(phase=TRAIN), param.train_state)
-        tests = _test_nets(param, place, shared=net if name.startswith("net") else None)
+        tests = _test_nets(param, place, param.test_iter, net if name.startswith("net") else None)
         return Recipe(path, "solver file", param, place, train, tests)
+
+    def select_train_net(self, level: int | None, stages: Sequence[str]) -> None:
+        """Set the train net's level and add to its stages, as `train_state` would."""
+        state = NetState(level=level, stage=stages)
+        self.param.train_state.MergeFrom(state)
+        self.train.state.MergeFrom(state)
+
+    def start_from(self, weights: Sequence[str]) -> None:
+        """Start from these caffemodels, in place of the solver's own `weights`."""
+        self.param.weights[:] = [
+            str(Place.nowhere().find(name, "weights file")) for name in weights
+        ]
 
     def nets_to_score(self) -> list[NetRecipe]:
         """Return the test nets or, if there are none, the train net's file in the TEST phase."""
@@ -80,14 +101,15 @@ class Recipe:
         return [NetRecipe(self.train.spec, self.train.place, state)]
 
 
+def is_for_tests(layer: LayerParameter) -> bool:
+    """Whether a layer's rules keep it for the TEST phase alone."""
+    if layer.include:
+        return all(rule.HasField("phase") and rule.phase == TEST for rule in layer.include)
+    return NetStateRule(phase=TRAIN) in layer.exclude
+
+
 def has_test_data(net: NetParameter) -> bool:
-    """Whether some layer without bottoms is meant for the TEST phase alone."""
-    return any(
-        any(rule.HasField("phase") and rule.phase == TEST for rule in layer.include)
-        or any(rule.HasField("phase") and rule.phase == TRAIN for rule in layer.exclude)
-        for layer in net.layer
-        if not layer.bottom
-    )
+    return any(is_for_tests(layer) for layer in net.layer if not layer.bottom)
 
 
 def _from_net_file(path: Path) -> Recipe:
@@ -96,21 +118,25 @@ def _from_net_file(path: Path) -> Recipe:
     bare = not original.HasField("solver")
     param, place = SolverParameter(), root.at("solver")
     param.CopyFrom(BARE_NET_DEFAULTS if bare else original.solver)
-    if bare and not has_test_data(net[0]):
+    tested = has_test_data(net[0])
+    if bare and not tested:
         param.ClearField("test_interval")
+    if param.HasField("test_interval"):
+        tested = param.test_interval > 0
     upgrade_solver(param, place)
-    for name in _TRAIN_NET_FIELDS:
+    for name in TRAIN_NET_FIELDS:
         if param.HasField(name):
             raise place.at(name).error(
                 f"a `solver` block trains the net around it, and takes no `{name}`"
             )
     train = _in_state(net, NetState(phase=TRAIN), param.train_state)
-    tests = _test_nets(param, place, shared=net, whole_sets=not param.test_iter)
+    whole_sets = max(tested, len(param.test_state), len(param.test_net) + len(param.test_net_param))
+    tests = _test_nets(param, place, [*param.test_iter] or [None] * whole_sets, shared=net)
     return Recipe(path, "bare net" if bare else "solver block", param, place, train, tests)
 
 
 def _train_net_field(param: SolverParameter, place: Place) -> str:
-    given = [name for name in _TRAIN_NET_FIELDS if param.HasField(name)]
+    given = [name for name in TRAIN_NET_FIELDS if param.HasField(name)]
     if not given:
         raise place.error("the solver names no net to train", help='add `net: "FILE.prototxt"`')
     if len(given) > 1:
@@ -121,7 +147,7 @@ def _train_net_field(param: SolverParameter, place: Place) -> str:
 
 
 def _test_nets(
-    param: SolverParameter, place: Place, shared: NetText | None, whole_sets: bool = False
+    param: SolverParameter, place: Place, lengths: Sequence[int | None], shared: NetText | None
 ) -> list[NetRecipe]:
     """Return the test nets in Caffe's order. Copies of the `shared` net make up the number."""
     nets = [
@@ -129,9 +155,6 @@ def _test_nets(
         for n, spec in enumerate(param.test_net_param)
     ]
     nets += [_read_net(name, place.at("test_net", n)) for n, name in enumerate(param.test_net)]
-    lengths: list[int | None] = list(param.test_iter)
-    if whole_sets:
-        lengths = [None] * max(len(nets), len(param.test_state), param.test_interval > 0)
     _check_test_settings(param, place, len(nets), len(lengths), can_copy=shared is not None)
     if shared is not None:
         nets += [shared] * (len(lengths) - len(nets))

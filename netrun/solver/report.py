@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -47,33 +46,25 @@ def clipping(norm: float, limit: float) -> None:
         )
 
 
-def forward_magnitudes(node: Node) -> Callable[[], None]:
-    """Return the step that follows a layer's forward pass under `debug_info`."""
+def forward_magnitudes(node: Node) -> None:
+    """Report on a layer that has just run forward, for `debug_info`."""
     layer = node.layer
-
-    def report() -> None:
-        for name, blob in zip(node.top_names, node.tops, strict=True):
-            _magnitude("Forward", layer.name, f"top blob {name} data", blob.data_cell)
-        for number, blob in enumerate(layer.blobs):
-            name = layer.spec.param[number].name if number < len(layer.spec.param) else ""
-            _magnitude("Forward", layer.name, f"param blob {name or number} data", blob.data_cell)
-
-    return report
+    for name, blob in zip(node.top_names, node.tops, strict=True):
+        _magnitude("Forward", layer.name, f"top blob {name} data", blob.data_cell)
+    for number, blob in enumerate(layer.blobs):
+        name = layer.spec.param[number].name if number < len(layer.spec.param) else ""
+        _magnitude("Forward", layer.name, f"param blob {name or number} data", blob.data_cell)
 
 
-def backward_magnitudes(node: Node) -> Callable[[], None]:
-    """Return the step that follows a layer's backward pass under `debug_info`."""
+def backward_magnitudes(node: Node) -> None:
+    """Report on a layer that has just run backward, for `debug_info`."""
     layer = node.layer
-
-    def report() -> None:
-        for number, (name, blob) in enumerate(zip(layer.spec.bottom, node.bottoms, strict=True)):
-            if node.propagate_down[number]:
-                _magnitude("Backward", layer.name, f"bottom blob {name} diff", blob.diff_cell)
-        for number, blob in enumerate(layer.blobs):
-            if node.learns[number]:
-                _magnitude("Backward", layer.name, f"param blob {number} diff", blob.diff_cell)
-
-    return report
+    for number, (name, blob) in enumerate(zip(layer.spec.bottom, node.bottoms, strict=True)):
+        if node.propagate_down[number]:
+            _magnitude("Backward", layer.name, f"bottom blob {name} diff", blob.diff_cell)
+    for number, blob in enumerate(layer.blobs):
+        if node.learns[number]:
+            _magnitude("Backward", layer.name, f"param blob {number} diff", blob.diff_cell)
 
 
 def param_norms(net: Assembly) -> None:

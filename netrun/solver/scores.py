@@ -51,19 +51,17 @@ def latest_scores(net: Assembly) -> list[Score]:
 
 
 def evaluate(
-    net: Assembly, batches: int | None = None, before_batch: Callable[[int], bool] = lambda n: True
-) -> Evaluation | None:
+    net: Assembly, batches: int | None = None, after_batch: Callable[[int], None] = lambda n: None
+) -> Evaluation:
     """Run `batches` forward passes, or else as many as show each record exactly once.
 
-    `before_batch` gets each batch's number, and may abandon the test by returning False.
+    `after_batch` gets each batch's number, and may read the net's outputs.
     """
     last = len(net.nodes) - 1
     means, loss = {name: _Mean() for name in net.outputs}, _Mean()
     sources = feeds(net) if batches is None else []
     with _batch_sizes(sources, DEFAULT_BATCHES if batches is None else batches) as sizes:
         for number, size in enumerate(sizes):
-            if not before_batch(number):
-                return None
             for feed in sources:
                 feed.batch_size = size
             forward = net.pipeline(("forward", 0, last), net.forward_steps)
@@ -79,6 +77,7 @@ def evaluate(
             for name, mean in means.items():
                 mean.add(net.blobs[name].data_cell.read(), size)
             loss.add(np.array(net.loss()), size)
+            after_batch(number)
     outputs = {name: mean.values() for name, mean in means.items()}
     return Evaluation(_scores(net, outputs), float(loss.values().sum()))
 

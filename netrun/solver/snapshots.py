@@ -42,8 +42,8 @@ def check_writable(prefix: str, place: Place) -> None:
         ) from None
 
 
-def write(net: Net, param: SolverParameter, state: SolverState, history: list[Cell]) -> None:
-    """Write the weights and then the state, so that a state on disk always has its weights."""
+def write(net: Net, param: SolverParameter, state: SolverState, history: list[Cell]) -> str:
+    """Write the weights and then the state, which thus never lacks them. Return its path."""
     stem = f"{param.snapshot_prefix}_iter_{state.iter}"
     hdf5 = param.snapshot_format == SolverParameter.HDF5
     if not hdf5 and not _fits_binary(net, param.snapshot_diff, history):
@@ -64,6 +64,7 @@ def write(net: Net, param: SolverParameter, state: SolverState, history: list[Ce
         write_solver_state(path, state)
     else:
         write_binary(path, state)
+    return path
 
 
 def restore(path: Path, net: Net, history: list[Cell]) -> SolverState:

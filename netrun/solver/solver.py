@@ -23,13 +23,17 @@ PathLike = str | os.PathLike[str]
 Callback = Callable[[], object]
 
 
+class _TestInterrupted(Exception):
+    pass
+
+
 class Observer:
     """Hears of a solver's results. Unlike a callback, it does not split the compiled iteration."""
 
     def on_test(self, number: int, evaluation: scores.Evaluation) -> None:
         """Called after a pass of the test net with this number."""
 
-    def on_snapshot(self) -> None:
+    def on_snapshot(self, state_file: str) -> None:
         """Called after a snapshot has been written."""
 
 
@@ -89,25 +93,8 @@ class Solver:
 
     def step(self, iters: int) -> None:
         """Run this many iterations, with the tests and snapshots that fall due."""
-        param, first = self.param, self.iter
-        end = first + iters
-        if param.lr_policy == "poly" and first <= param.max_iter + 1 < end:
-            log.warning("The `poly` policy has reached 0 at `max_iter`: no more is learned.")
-        if param.snapshot_diff:
-            for learned in self.net.assembly.params:
-                learned.blob.diff_cell.needed = True
-        self._losses = deque(maxlen=max(param.average_loss, 1))
+        self._train_until(self.iter + iters)
         self._stop_requested = False
-        for iteration in range(first, end):
-            if _due(iteration, param.test_interval) and (iteration or param.test_initialization):
-                self._test_all()
-                if self._stop_requested:
-                    break
-            self._iterate(iteration, observable=iteration == end - 1)
-            if self._snapshot_requested or _due(iteration + 1, param.snapshot):
-                self._snapshot_if_sound()
-            if self._stop_requested:
-                break
 
     def solve(self, resume_file: PathLike | None = None) -> None:
         """Train up to `max_iter`, then take the closing snapshot, loss and test."""
@@ -122,18 +109,14 @@ class Solver:
             log.info("Restoring previous solver status from %s", resume_file)
             self.restore(resume_file)
 
-        self.step(param.max_iter - self.iter)
+        self._train_until(param.max_iter)
         if param.snapshot_after_train and not _due(self.iter, param.snapshot):
             self._snapshot_if_sound()
         if self._stop_requested:
             log.info("Optimization stopped early.")
-            return
-        if _due(self.iter, param.display):
-            self._losses.append(self._passes.forward())
-            log.info("Iteration %d, loss = %g", self.iter, self.loss)
-        if _due(self.iter, param.test_interval) or not param.test_iter:
-            self._test_all()
-        log.info("Optimization Done.")
+        else:
+            self._report_result()
+        self._stop_requested = False
 
     def check_can_solve(self) -> None:
         """Raise whatever would keep `solve` from starting, or from saving its result."""
@@ -162,9 +145,9 @@ class Solver:
     def snapshot(self) -> None:
         """Write `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`."""
         state = SolverState(iter=self.iter, current_step=self._steps_taken)
-        snapshots.write(self.net, self.param, state, self._update.history)
+        state_file = snapshots.write(self.net, self.param, state, self._update.history)
         for observer in self.observers:
-            observer.on_snapshot()
+            observer.on_snapshot(state_file)
 
     def restore(self, state_file: PathLike) -> None:
         """Go on from a solverstate: its iteration, its history and its weights."""
@@ -194,6 +177,25 @@ class Solver:
                 log.info("Finetuning from %s", path)
                 for net in (*with_own_params, self.net):
                     net.copy_from(path)
+
+    def _train_until(self, end: int) -> None:
+        param, first = self.param, self.iter
+        if param.lr_policy == "poly" and first <= param.max_iter + 1 < end:
+            log.warning("The `poly` policy has reached 0 at `max_iter`: no more is learned.")
+        if param.snapshot_diff:
+            for learned in self.net.assembly.params:
+                learned.blob.diff_cell.needed = True
+        self._losses = deque(maxlen=max(param.average_loss, 1))
+        for iteration in range(first, end):
+            if _due(iteration, param.test_interval) and (iteration or param.test_initialization):
+                self._test_all()
+                if self._stop_requested:
+                    break
+            self._iterate(iteration, observable=iteration == end - 1)
+            if self._snapshot_requested or _due(iteration + 1, param.snapshot):
+                self._snapshot_if_sound()
+            if self._stop_requested:
+                break
 
     def _iterate(self, iteration: int, observable: bool) -> None:
         param = self.param
@@ -245,23 +247,34 @@ class Solver:
         if self.param.clip_gradients >= 0:
             report.clipping(float(self._update.norm.read()), self.param.clip_gradients)
 
+    def _report_result(self) -> None:
+        if _due(self.iter, self.param.display):
+            self._losses.append(self._passes.forward())
+            log.info("Iteration %d, loss = %g", self.iter, self.loss)
+        # Whole-set tests, which Caffe lacks, always see the final weights.
+        if _due(self.iter, self.param.test_interval) or not self.param.test_iter:
+            self._test_all()
+        log.info("Optimization Done.")
+
     def _test_all(self) -> None:
         for number, (net, test) in enumerate(zip(self.test_nets, self.recipe.tests, strict=True)):
             log.info("Iteration %d, Testing net (#%d)", self.iter, number)
             # A script may have given the train net other params since the last test.
             self.share_weights(net)
-            evaluation = scores.evaluate(net.assembly, test.batches, self._may_go_on)
-            if evaluation is None:
+            try:
+                evaluation = scores.evaluate(net.assembly, test.batches, self._meet_requests)
+            except _TestInterrupted:
                 log.info("Test interrupted.")
                 return
             report.test(evaluation, self.param.test_compute_loss)
             for observer in self.observers:
                 observer.on_test(number, evaluation)
 
-    def _may_go_on(self, batch: int) -> bool:
+    def _meet_requests(self, batch: int) -> None:
         if self._snapshot_requested:
             self._snapshot_if_sound()
-        return not self._stop_requested
+        if self._stop_requested:
+            raise _TestInterrupted
 
     def _snapshot_if_sound(self) -> None:
         self._snapshot_requested = False

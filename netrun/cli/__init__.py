@@ -1,0 +1,5 @@
+"""The `netrun` command, which is also installed as `caffe`."""
+
+from netrun.cli.group import main
+
+__all__ = ["main"]

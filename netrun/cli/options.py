@@ -1,0 +1,78 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from netrun.devices import no_gpu
+from netrun.logs import NOTICE, log
+
+PATH = click.Path(path_type=Path)
+INT32 = click.IntRange(-(2**31), 2**31 - 1)
+
+_CAFFE_FLAGS = (
+    "solver model weights snapshot iterations phase level stage sigint_effect sighup_effect"
+)
+
+
+class CaffeCommand(click.Command):
+    """One of Caffe's four commands, each of which takes the flags of the others too."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        own = {opt.lstrip("-").replace("-", "_") for param in self.params for opt in param.opts}
+        self.params += [
+            click.Option([f"--{name}"], hidden=True, expose_value=False, callback=_ignore)
+            for name in _CAFFE_FLAGS.split()
+            if name not in own
+        ]
+        gpu_help = "Caffe's choice of GPUs. It is an error: netrun runs on the CPU."
+        self.params.append(
+            click.Option(
+                ["--gpu"], metavar="IDS", expose_value=False, callback=_refuse_gpu, help=gpu_help
+            )
+        )
+
+
+def split_at_commas(ctx: click.Context, param: click.Parameter, text: str | None) -> list[str]:
+    return [name for name in map(str.strip, (text or "").split(",")) if name]
+
+
+def one_file(argument: Path | None, flag: Path | None, what: str) -> Path:
+    """Return the file that was given either as an argument or with Caffe's flag."""
+    if (file := argument or flag) is None or (argument and flag):
+        raise click.UsageError(f"Give one {what}.")
+    return file
+
+
+def _ignore(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        log.log(NOTICE, "As in Caffe, `%s` ignores `-%s`.", ctx.info_name, param.name)
+
+
+def _refuse_gpu(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+    # Early Caffes took -1 for the CPU, and scripts still pass it.
+    if value not in (None, "-1"):
+        raise no_gpu(f"leave out `-gpu {value}` to run on the CPU")
+
+
+level = click.option("--level", type=INT32, metavar="N", help="The level for the layers' rules.")
+stage = click.option(
+    "--stage",
+    "stages",
+    metavar="A,B",
+    callback=split_at_commas,
+    help="Stages for the layers' rules.",
+)
+data = click.option(
+    "--data",
+    type=PATH,
+    metavar="DIR",
+    help="A folder of IDX files, laid out like MNIST, for the net's Data layers to read.",
+)
+weights = partial(click.option, "--weights", metavar="A,B", callback=split_at_commas)
+iterations = partial(click.option, "--iterations", type=click.IntRange(min=1), metavar="N")

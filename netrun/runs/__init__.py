@@ -1,0 +1,8 @@
+"""Runs: training that leaves a folder behind, from which its result can be scored later."""
+
+from netrun.runs.folder import Run
+from netrun.runs.inputs import read_net, read_recipe, use_data
+from netrun.runs.scoring import score, score_batches
+from netrun.runs.training import Training
+
+__all__ = ["Run", "Training", "read_net", "read_recipe", "score", "score_batches", "use_data"]

@@ -1,0 +1,134 @@
+"""Where a run's files come from: the bundled configs, the user's own, or `--data`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from google.protobuf.message import Message
+
+from netrun.data import find_idx_set
+from netrun.errors import NetrunError, did_you_mean
+from netrun.formats.diagnostics import Place
+from netrun.formats.legacy import upgrade_net
+from netrun.formats.prototxt import read_prototxt
+from netrun.logs import NOTICE, log
+from netrun.proto.caffe_pb2 import DataParameter, NetParameter, NetState, Phase
+from netrun.solver.recipe import NetRecipe, Recipe, is_for_tests
+
+CONFIGS = "configs"
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has the folder inside the package, and a checkout beside it.
+BUNDLED = _PACKAGE / CONFIGS if (_PACKAGE / CONFIGS).is_dir() else _PACKAGE.parent / CONFIGS
+
+_PATH_FIELDS = ("source", "label_source", "mean_file", "root_folder")
+
+
+def read_recipe(file: str | os.PathLike[str]) -> Recipe:
+    """Like `Recipe.read`, but netrun's own configs and sample data are found from anywhere."""
+    recipe = Recipe.read(_find_config(Path(file)))
+    for net in (recipe.train, *recipe.tests):
+        _find_bundled_data(net)
+    return recipe
+
+
+def read_net(file: str | os.PathLike[str], phase: Phase, selection: NetState) -> NetRecipe:
+    """Read a net file alone, at the level of `selection` and with its stages besides the file's."""
+    spec, place = upgrade_net(*read_prototxt(_find_config(Path(file)), NetParameter))
+    stages = [*spec.state.stage, *selection.stage]
+    net = NetRecipe(spec, place, NetState(phase=phase, level=selection.level, stage=stages))
+    _find_bundled_data(net)
+    return net
+
+
+def use_data(recipe: Recipe, folder: str | os.PathLike[str]) -> None:
+    """Make the recipe's Data layers read the IDX files in `folder`."""
+    files = find_idx_set(Path(folder))
+    layers = [
+        (layer, net.spec is not recipe.train.spec or is_for_tests(layer))
+        for net in (recipe.train, *recipe.tests)
+        for layer in net.spec.layer
+        if layer.type == "Data"
+    ]
+    if not layers:
+        raise NetrunError(
+            f"`{recipe.path}` has no Data layer to read `{folder}`",
+            help="name the files in the net's own data layers instead",
+        )
+    for layer, tests in layers:
+        images, labels = files.test if tests else files.train
+        source = DataParameter(backend="IDX", source=str(images), label_source=str(labels))
+        layer.data_param.MergeFrom(source)
+
+
+def detached(net: NetRecipe) -> NetParameter:
+    """Return a copy of a net whose paths still hold when it is saved in another folder."""
+    spec = NetParameter()
+    spec.CopyFrom(net.spec)
+    for block, field, name in _paths(spec):
+        setattr(block, field, detached_path(name, net.place))
+    return spec
+
+
+def detached_path(name: str, place: Place) -> str:
+    """Return a path that the prototxt at `place` gives, as seen from the working directory."""
+    path = Path(name) if _exists(name) else _beside(name, place)
+    if path is None:
+        return name
+    if _is_bundled(path):
+        # The bundled files move whenever netrun is installed anew.
+        path = CONFIGS / path.resolve().relative_to(BUNDLED)
+    elif path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    # A `root_folder` is joined to names as it is, so its last slash matters.
+    return path.as_posix() + "/" * name.endswith(("/", os.sep))
+
+
+def _find_config(path: Path) -> Path:
+    if path.parts[:1] != (CONFIGS,) or _exists(path):
+        return path
+    bundled = BUNDLED.joinpath(*path.parts[1:])
+    if _exists(bundled):
+        log.log(NOTICE, "There is no %s here, so netrun uses the bundled one.", path)
+        return bundled
+    names = sorted(f"{CONFIGS}/{file.name}" for file in BUNDLED.glob("*.prototxt"))
+    names_here = map(str, Path(CONFIGS).glob("*.prototxt"))
+    raise NetrunError(
+        f"cannot find `{path}`, here or among the bundled configs",
+        help=did_you_mean(str(path), [*names, *names_here]) or f"those are {', '.join(names)}",
+    )
+
+
+def _find_bundled_data(net: NetRecipe) -> None:
+    """Let a bundled config, or a copy of one, read the bundled data. The user's own comes first."""
+    for block, field, name in _paths(net.spec):
+        bundled = BUNDLED / name.removeprefix(f"{CONFIGS}/")
+        own = _beside(name, net.place)
+        if not _exists(name) and _exists(bundled) and (own is None or _is_bundled(own)):
+            setattr(block, field, str(bundled))
+
+
+def _paths(net: NetParameter) -> Iterator[tuple[Message, str, str]]:
+    """Yield the block, the field and the value of each setting that names an input file."""
+    for layer in net.layer:
+        for _, block in layer.ListFields():
+            if isinstance(block, Message):
+                for field, value in block.ListFields():
+                    if field.name in _PATH_FIELDS and value and isinstance(value, str):
+                        yield block, field.name, value
+
+
+def _beside(name: str, place: Place) -> Path | None:
+    path = None if place.file is None else place.file.parent / name
+    return path if path is not None and _exists(path) else None
+
+
+def _exists(path: str | Path) -> bool:
+    # An IDX file is found with or without `.gz`. os.path.exists never raises, however odd the name.
+    plain = str(path).removesuffix(".gz")
+    return any(map(os.path.exists, (plain, f"{plain}.gz")))
+
+
+def _is_bundled(path: Path) -> bool:
+    return path.resolve().is_relative_to(BUNDLED)
