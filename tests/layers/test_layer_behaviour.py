@@ -231,3 +231,17 @@ def test_filter_follows_its_selector_from_pass_to_pass(make_net, backend):
 def test_an_empty_batch_as_from_filter_changes_nothing(example, backend):
     results = example.run(example.net(random_params=False))
     assert not any(array.any() for array in results.values())
+
+
+def test_flatten_shares_its_diff_with_a_blob_that_was_changed_in_place(make_net, backend):
+    net = make_net(
+        """
+        force_backward: true
+        layer { name: "relu" type: "ReLU" bottom: "x" top: "x" }
+        layer { name: "flat" type: "Flatten" bottom: "x" top: "y" }
+        """,
+        x=(1, 2, 1),
+    )
+    net.forward(x=[[[-1], [1]]])
+    net.backward(y=[[5, 5]])
+    assert net.blobs["y"].diff.tolist() == [[0, 5]]
