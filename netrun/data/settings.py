@@ -42,7 +42,7 @@ def check_batch_fits(batch_size: int, record_size: int, place: Place) -> None:
 
 
 def warn_of_old_transforms(param: ImageSettings, place: Place, names: Sequence[str]) -> None:
-    """Caffe obeys these fields only in the old `layers` format, from which the upgrade moves them."""
+    """Caffe obeys these fields only in the old `layers`, from which the upgrade moves them."""
     for field, _ in param.ListFields():
         if field.name in names:
             place.at(field.name).warn(

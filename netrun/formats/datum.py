@@ -14,7 +14,7 @@ from netrun.proto.caffe_pb2 import Datum
 
 
 def encode_datum(image: np.ndarray | bytes, label: int | None = None) -> bytes:
-    """Return the record of a (channels, height, width) array, or of the content of an image file."""
+    """Return the record of a (channels, height, width) array, or of an image file's content."""
     if isinstance(image, bytes):
         return Datum(data=image, label=label, encoded=True).SerializeToString()
     channels, height, width = image.shape
