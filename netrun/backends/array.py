@@ -12,6 +12,7 @@ import numpy as np
 
 from netrun.backends.base import Run
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, colliding_axes, flatten
+from netrun.compiler.batching import one_slice, stacked_operands
 from netrun.compiler.graph import Function, rewrite, walk
 from netrun.compiler.padding import make_padding_explicit
 from netrun.compiler.primitives import (
@@ -24,12 +25,15 @@ from netrun.compiler.primitives import (
     Map,
     Max,
     Reshape,
+    Scan,
     Scatter,
+    States,
     Sum,
     View,
 )
 from netrun.compiler.scalar_ops import SCALAR_OPS
-from netrun.compiler.value import Value
+from netrun.compiler.scan import Loop
+from netrun.compiler.value import Value, placeholder
 
 Array = Any
 
@@ -47,21 +51,49 @@ class ArrayBackend:
     def evaluate(self, roots: Sequence[Value], given: dict[Value, Array]) -> list[Array]:
         """Return the arrays of simplified `roots`, given those of their inputs."""
         explicit = rewrite(roots, make_padding_explicit)
-        roots = [explicit[root] for root in roots]
-        order = walk(roots)
-        last_reader = {operand: value for value in order for operand in value.operands}
-        last_reader.update((root, root) for root in roots)
         arrays = {value: self._typed(array, value) for value, array in given.items()}
         # Overflow and NaN are results like any other, and the compiled back end cannot warn.
         with np.errstate(all="ignore"):
-            for value in order:
-                if value not in arrays:
-                    operands = [arrays[operand] for operand in value.operands]
-                    arrays[value] = self._typed(self._compute(value, *operands), value)
-                for operand in set(value.operands):
-                    if last_reader[operand] is value:
-                        del arrays[operand]
+            return self._evaluate([explicit[root] for root in roots], arrays)
+
+    def _evaluate(self, roots: Sequence[Value], arrays: dict[Value, Array]) -> list[Array]:
+        operands = _operands_outside_loops(roots)
+        last_reader = {operand: value for value in operands for operand in operands[value]}
+        last_reader.update((root, root) for root in roots)
+        for value, read in operands.items():
+            if isinstance(value.primitive, Scan):
+                arrays[value] = self._scan(Loop.of(value), arrays)
+            elif value not in arrays:
+                result = self._compute(value, *(arrays[operand] for operand in read))
+                arrays[value] = self._typed(result, value)
+            for operand in set(read):
+                if last_reader[operand] is value:
+                    del arrays[operand]
         return [arrays[root] for root in roots]
+
+    def _scan(self, loop: Loop, arrays: dict[Value, Array]) -> dict[str, list[Array]]:
+        """Return each state's stack `before` and `after` the steps."""
+        slices = {x: placeholder("slice", (1, *x.shape[1:]), x.dtype) for x in loop.frontier()}
+        step = {x: placeholder("state", (1, *x.shape[1:])) for x in loop.carries} | slices
+        wholes: dict[Value, Value] = {}
+        for value in loop.body():
+            operands = [
+                step[x] if stacked else wholes.setdefault(x, placeholder("whole", x.shape))
+                for x, stacked in zip(value.operands, stacked_operands(value), strict=True)
+            ]
+            step[value] = one_slice(value, tuple(operands))
+
+        order = -1 if loop.reverse else 1
+        states = [[arrays[x] for x in loop.initial]]
+        for t in range(loop.value.shape[0])[::order]:
+            given = {symbol: arrays[x] for x, symbol in wholes.items()}
+            given |= {symbol: arrays[x][t : t + 1] for x, symbol in slices.items() if x.ndim}
+            given |= {step[x]: state for x, state in zip(loop.carries, states[-1], strict=True)}
+            states.append(self._evaluate([step[x] for x in loop.following], given))
+        return {
+            side: [self.xp.concatenate(stack) for stack in zip(*steps[::order], strict=True)]
+            for side, steps in (("before", states[:-1]), ("after", states[1:]))
+        }
 
     def _typed(self, array: Array, value: Value) -> Array:
         return self.xp.asarray(array).astype(self.types[value.dtype], copy=False)
@@ -91,6 +123,8 @@ class ArrayBackend:
                 return rows.max(-1) if result == "value" else rows.argmax(-1)
             case Contract() as contraction, (a, b):
                 return self._contract(contraction, a, b, shape)
+            case States(number, side), (stacks,):
+                return stacks[side][number]
             case Gather(axis), (x, positions):
                 return xp.take_along_axis(x, positions, axis)
             case Scatter(axis), (x, positions):
@@ -184,6 +218,21 @@ class ArrayExecutable:
             return True
 
         return run
+
+
+def _operands_outside_loops(roots: Sequence[Value]) -> dict[Value, Sequence[Value]]:
+    """Return the Values to compute, in order, with what each reads. A scan runs its own body."""
+    order = walk(roots)
+    operands: dict[Value, Sequence[Value]] = {}
+    needed = set(roots)
+    for value in reversed(order):
+        if value in needed:
+            operands[value] = value.operands
+            if isinstance(value.primitive, Scan):
+                loop = Loop.of(value)
+                operands[value] = (*loop.initial, *loop.frontier())
+            needed.update(operands[value])
+    return dict(reversed(operands.items()))
 
 
 def _all_axes(shape: Shape) -> list[Axis]:

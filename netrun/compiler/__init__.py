@@ -35,6 +35,7 @@ from netrun.compiler.ops import (
     with_gradient,
 )
 from netrun.compiler.primitives import DType
+from netrun.compiler.scan import scan
 from netrun.compiler.value import Value, broadcast, full, view
 
 __all__ = [
@@ -62,6 +63,7 @@ __all__ = [
     "reduce_mean",
     "reduce_sum",
     "relu",
+    "scan",
     "sigmoid",
     "sign",
     "sqrt",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from netrun.compiler.affine import axes
-from netrun.compiler.graph import walk
+from netrun.compiler.graph import substitute, walk
 from netrun.compiler.ops import concat, equal, iota, narrow, where
 from netrun.compiler.primitives import (
     Concat,
@@ -20,10 +20,12 @@ from netrun.compiler.primitives import (
     Proxy,
     Reshape,
     Scatter,
+    States,
     Sum,
     View,
 )
 from netrun.compiler.scalar_ops import SCALAR_OPS
+from netrun.compiler.scan import Loop, new_carry
 from netrun.compiler.value import Value, full, node, view
 
 
@@ -32,18 +34,46 @@ def gradients(seeds: Iterable[tuple[Value, Value]], sources: Sequence[Value]) ->
     parts: defaultdict[Value, list[Value]] = defaultdict(list)
     for result, seed in seeds:
         parts[result].append(seed)
-    order = walk(parts)
-    active = set(sources)
+    leaves = set(sources)
+    order, active = walk(parts, stop=leaves), set(leaves)
     for value in order:
         if value.dtype is DType.FLOAT and not active.isdisjoint(value.operands):
             active.add(value)
-    for value in reversed(order):
-        if value in active and value in parts and value.operands:
-            passed = _pull_back(value, _total(parts[value]))
-            for operand, part in zip(value.operands, passed, strict=True):
-                if part is not None and operand in active:
-                    parts[operand].append(part)
+
+    state_gradients: defaultdict[Value, dict[int, Value]] = defaultdict(dict)
+    for value in reversed([x for x in order if x in active and x not in leaves]):
+        passed: Iterable[tuple[Value, Value | None]] = ()
+        if value in state_gradients:
+            passed = _pull_back_scan(Loop.of(value), state_gradients[value])
+        elif value in parts and isinstance(value.primitive, States):
+            state_gradients[value.operands[0]][value.primitive.number] = _total(parts[value])
+        elif value in parts:
+            passed = zip(value.operands, _pull_back(value, _total(parts[value])), strict=True)
+        for operand, part in passed:
+            if part is not None and operand in active:
+                parts[operand].append(part)
     return [_total(parts[x]) if x in parts else full(x.shape, 0) for x in sources]
+
+
+def _pull_back_scan(loop: Loop, given: dict[int, Value]) -> Iterable[tuple[Value, Value]]:
+    """Run a scan the other way, whose states are the gradients that later steps pass back."""
+    count, frontier = len(loop.carries), loop.frontier()
+    later = [new_carry(carry.shape) for carry in loop.carries]
+    seeds = [given[n] + carry if n in given else carry for n, carry in enumerate(later)]
+    results = gradients(zip(loop.following, seeds, strict=True), [*loop.carries, *frontier])
+
+    outside = {value: value for value in (*frontier, *given.values())}
+    states = dict(zip(loop.carries, loop.states("before"), strict=True))
+    results = substitute(results, outside | states)
+    zeros = [full(x.shape, 0) for x in loop.initial]
+    back = Loop.close(later, zeros, results[:count], reverse=not loop.reverse)
+
+    first = loop.value.shape[0] - 1 if loop.reverse else 0
+    of_initial = [narrow(stack, 0, first, 1) for stack in back.states("after")]
+    outside |= {value: value for value in states.values()}
+    passed_back = dict(zip(later, back.states("before"), strict=True))
+    of_frontier = substitute(results[count:], outside | passed_back)
+    return zip([*loop.initial, *frontier], of_initial + of_frontier, strict=True)
 
 
 def _pull_back(y: Value, g: Value) -> Sequence[Value | None]:

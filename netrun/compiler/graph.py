@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from netrun.compiler.primitives import Input, Proxy
 from netrun.compiler.value import Value, node
@@ -49,8 +49,8 @@ def substitute(roots: Sequence[Value], replacements: Mapping[Value, Value]) -> l
     return [new[root] for root in roots]
 
 
-def simplify(roots: Iterable[Value]) -> dict[Value, Value]:
-    """Drop gradient proxies and merge Values that compute the same thing. Map old to new."""
+def merger() -> Callable[[Value], Value]:
+    """Return a rule that drops gradient proxies and merges Values that compute the same thing."""
     known: dict[object, Value] = {}
 
     def merge(value: Value) -> Value:
@@ -58,7 +58,11 @@ def simplify(roots: Iterable[Value]) -> dict[Value, Value]:
             return value.operands[0]
         return known.setdefault((value.primitive, value.operands, value.shape, value.dtype), value)
 
-    return rewrite(roots, merge)
+    return merge
+
+
+def simplify(roots: Iterable[Value]) -> dict[Value, Value]:
+    return rewrite(roots, merger())
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,21 @@ class Function:
         before_alarm = set(walk(alarm))
         early = [value for value in preferred if value in before_alarm]
         return walk([*early, *alarm, *preferred, *self.outputs])
+
+    def with_values(self, new: Mapping[Value, Value]) -> Function:
+        """Return the function after a rewrite of `values()`."""
+        return replace(
+            self,
+            outputs=[new[value] for value in self.outputs],
+            alarm=None if self.alarm is None else new[self.alarm],
+            order=[new[value] for value in self.values()],
+        )
+
+    def rewritten(self, *rules: Callable[[Value], Value]) -> Function:
+        function = self
+        for rule in rules:
+            function = function.with_values(rewrite(function.values(), rule))
+        return function
 
     def __str__(self) -> str:
         names: dict[Value, str] = {}

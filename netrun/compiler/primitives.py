@@ -109,6 +109,35 @@ class Scatter:
     axis: int
 
 
+@dataclass(frozen=True, eq=False)
+class Carry:
+    """Inside the body of a Scan, a state before each step. Its first axis is time."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A recurrence. Its operands are n carries, their n initial states, and what follows each.
+
+    `carry[0] = initial[0]` and `carry[t + 1] = following[t]`, or the same from the far end.
+    Entry t of `following` may depend on the carries only through their entries t.
+    """
+
+    reverse: bool
+
+
+@dataclass(frozen=True)
+class States:
+    """One state of a Scan, as it is before or after each step. Only `after` has a gradient."""
+
+    number: int
+    side: Literal["before", "after"]
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """A Scan's initial state and its state after each step, in one array. Lowering makes these."""
+
+
 @dataclass(frozen=True)
 class Proxy:
     """The first operand, differentiated as the second, or as a constant if there is no second.
@@ -130,5 +159,9 @@ Primitive = (
     | Contract
     | Gather
     | Scatter
+    | Carry
+    | Scan
+    | States
+    | History
     | Proxy
 )

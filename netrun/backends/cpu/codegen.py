@@ -1,0 +1,198 @@
+"""The one generator: a kernel and its schedule become an LLVM function that runs one task."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from netrun.backends.cpu.addressing import GLOBALS, Memory, Point, Span
+from netrun.backends.cpu.assembler import Assembler, Vector
+from netrun.backends.cpu.kernel import Address, Kernel
+from netrun.backends.cpu.schedule import Loop, Schedule
+from netrun.backends.cpu.vector_math import apply, beats, multiply_add
+from netrun.compiler.affine import Axis
+from netrun.compiler.nest import Inside, Total
+from netrun.compiler.primitives import Constant, DType, Iota, Map
+
+Spans = Mapping[Axis, Span]
+Terms = dict[int, Vector]
+"""The values of a kernel's operations at one point."""
+
+
+def generate(name: str, kernel: Kernel, schedule: Schedule, lanes: int) -> str:
+    """Return a module that defines `void name(ptr buffers, i64 task, i64 time)`."""
+    asm = Assembler(lanes)
+    _Generator(asm, kernel, schedule).run()
+    return GLOBALS + "\n" + asm.function(name, "ptr %buffers, i64 %task, i64 %time")
+
+
+class _Generator:
+    def __init__(self, asm: Assembler, kernel: Kernel, schedule: Schedule) -> None:
+        self.asm, self.kernel, self.schedule = asm, kernel, schedule
+        self.memory = Memory(asm, kernel)
+
+    def run(self) -> None:
+        schedule = self.schedule
+        whole = {axis: Span("0", extent, 0) for axis, extent in schedule.extents.items()}
+        for task in self._task(schedule.tasks, whole, schedule.task_count):
+            for tile in self._loops(schedule.outer, task):
+                self._tile(tile)
+
+    def _task(self, loops: Sequence[Loop], spans: Spans, count: int) -> Iterator[Spans]:
+        """Yield the spans of this task, once inside the branch for each shape that a task has."""
+        if not loops:
+            yield spans
+            return
+        asm, (axis, step) = self.asm, loops[0]
+        whole, rest = divmod(spans[axis].length, step)
+        iterations = whole + bool(rest)
+        count //= iterations
+        number = asm.pure(f"urem i64 {asm.pure(f'udiv i64 %task, {count}')}, {iterations}")
+        full = {**spans, axis: Span(asm.scale(number, step), step, step)}
+        if not rest:
+            yield from self._task(loops[1:], full, count)
+            return
+        with asm.only_if(asm.pure(f"icmp ult i64 {number}, {whole}")):
+            yield from self._task(loops[1:], full, count)
+        with asm.only_if(asm.pure(f"icmp eq i64 {number}, {whole}")):
+            last = {**spans, axis: Span(str(whole * step), rest, step)}
+            yield from self._task(loops[1:], last, count)
+
+    def _loops(self, loops: Sequence[Loop], spans: Spans) -> Iterator[Spans]:
+        """Yield the spans inside the loops: once for their whole steps, and for each remainder."""
+        if not loops:
+            yield spans
+            return
+        axis, step = loops[0]
+        start, length, multiple = spans[axis]
+        whole, rest = divmod(length, step)
+        multiple = math.gcd(multiple, step)
+        if whole == 1:
+            yield from self._loops(loops[1:], {**spans, axis: Span(start, step, multiple)})
+        elif whole:
+            with self.asm.loop(start, whole, step) as position:
+                yield from self._loops(loops[1:], {**spans, axis: Span(position, step, multiple)})
+        if rest:
+            last = Span(self.asm.add(start, whole * step), rest, multiple)
+            yield from self._loops(loops[1:], {**spans, axis: last})
+
+    def _offsets(self, spans: Spans, along: Sequence[Axis]) -> list[dict[Axis, int]]:
+        """Return the points of a tile. The shorter side runs fastest: its loads stay in registers."""
+        steps = {axis: self.asm.lanes if axis == self.kernel.lane else 1 for axis in along}
+        ranges = {axis: range(0, spans[axis].length, steps[axis]) for axis in along}
+        unrolled = sorted((a for a in along if spans[a].length > 1), key=lambda a: -len(ranges[a]))
+        combinations = itertools.product(*(ranges[axis] for axis in unrolled))
+        return [dict(zip(unrolled, offsets, strict=True)) for offsets in combinations]
+
+    def _tile(self, spans: Spans) -> None:
+        kernel = self.kernel
+        results = self._offsets(spans, [axis for axis in kernel.axes if axis not in kernel.reduced])
+        known: list[Terms] = self._reduce(spans, results)
+        for offsets, terms in zip(results, known, strict=True):
+            point = Point(spans, offsets)
+            # Everything is computed before anything is stored, because a store may be in place.
+            pending = [
+                (address, self._value(term, point, terms), self._picked(address, point, terms))
+                for address, term in kernel.stores
+            ]
+            for address, value, picked in pending:
+                if kernel.accumulates:
+                    value = apply(
+                        "add", self.memory.load(address, point, value.dtype, picked), value
+                    )
+                self.memory.store(address, point, value, picked)
+
+    def _reduce(self, spans: Spans, results: list[dict[Axis, int]]) -> list[Terms]:
+        """Run the reduction loops, and return the totals for each point of the tile."""
+        asm, kernel = self.asm, self.kernel
+        starts = {number: self._identity(number) for number in kernel.totals}
+        slots = [
+            {n: [self._variable(x) for x in start] for n, start in starts.items()} for _ in results
+        ]
+
+        def read(variables: list[Vector]) -> list[Vector]:
+            return [
+                Vector(asm, asm.fresh(f"load {v.type}, ptr {v.name}"), v.dtype) for v in variables
+            ]
+
+        for inner in self._loops(self.schedule.reduction, spans) if starts else ():
+            for offsets, variables in zip(results, slots, strict=True):
+                running = {number: read(variables[number]) for number in starts}
+                for taps in self._offsets(inner, kernel.reduced):
+                    point, terms = Point(inner, offsets | taps), Terms()
+                    running = {n: self._include(n, old, point, terms) for n, old in running.items()}
+                for number, values in running.items():
+                    for variable, value in zip(variables[number], values, strict=True):
+                        asm.do(f"store {value}, ptr {variable.name}")
+
+        known: list[Terms] = [{} for _ in results]
+        for number in starts:
+            totals = [read(variables[number])[-1] for variables in slots]
+            if kernel.lane in kernel.reduced:
+                op = "maximum" if kernel.operations[number].what == Total("max") else "add"
+                totals = _across_lanes(op, totals)
+            for terms, total in zip(known, totals, strict=True):
+                terms[number] = total
+        return known
+
+    def _variable(self, start: Vector) -> Vector:
+        address = self.asm.variable(start.type)
+        self.asm.do(f"store {start}, ptr {address}")
+        return Vector(self.asm, address, start.dtype)
+
+    def _identity(self, number: int) -> list[Vector]:
+        """Return the accumulators of a total before its first term. The last is its result."""
+        what, arguments, dtype = self.kernel.operations[number]
+        searched = self.kernel.operations[arguments[0]].dtype
+        if what in (Total("sum"), Total("dot")):
+            return [self.asm.constant(0, dtype)]
+        lowest = self.asm.constant(-math.inf if searched is DType.FLOAT else -(2**31), searched)
+        return [lowest] if what == Total("max") else [lowest, self.asm.constant(0, DType.INT)]
+
+    def _include(self, number: int, old: list[Vector], point: Point, terms: Terms) -> list[Vector]:
+        what, arguments, _ = self.kernel.operations[number]
+        values = [self._value(argument, point, terms) for argument in arguments]
+        if what == Total("dot"):
+            new = [multiply_add(*values, *old)]
+        elif what == Total("sum"):
+            new = [apply("add", *old, *values)]
+        else:
+            wins = beats(values[0], old[0])
+            new = [apply("where", wins, a, b) for a, b in zip(values, old, strict=True)]
+        live = self.memory.first_lanes(self.memory.live_lanes(point))
+        if live is None or self.kernel.lane not in self.kernel.reduced:
+            return new
+        return [apply("where", live, a, b) for a, b in zip(new, old, strict=True)]
+
+    def _value(self, number: int, point: Point, terms: Terms) -> Vector:
+        if number not in terms:
+            what, arguments, dtype = self.kernel.operations[number]
+            match what:
+                case Constant():
+                    terms[number] = self.asm.constant(what.number, dtype)
+                case Iota(entry):
+                    terms[number] = self.memory.iota(entry, point)
+                case Inside():
+                    terms[number] = self.memory.inside(what, point)
+                case Address():
+                    picked = self._picked(what, point, terms)
+                    terms[number] = self.memory.load(what, point, dtype, picked)
+                case Map(op):
+                    operands = [self._value(argument, point, terms) for argument in arguments]
+                    terms[number] = apply(op, *operands, dtype=dtype)
+        return terms[number]
+
+    def _picked(self, address: Address, point: Point, terms: Terms) -> Vector | None:
+        return None if address.picked is None else self._value(address.picked, point, terms)
+
+
+def _across_lanes(op: str, vectors: list[Vector]) -> list[Vector]:
+    """Combine the lanes of each vector. Folding them in pairs takes one step for each vector."""
+    lanes = vectors[0].asm.lanes
+    even, odd = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    folded = vectors
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(folded[::2], [*folded[1::2], folded[-1]], strict=False)
+        folded = [apply(op, a.shuffle(b, even), a.shuffle(b, odd)) for a, b in pairs]
+    return [folded[n // lanes].spread(n % lanes) for n in range(len(vectors))]

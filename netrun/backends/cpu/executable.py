@@ -1,0 +1,135 @@
+"""Compiles a Function to a table of steps, which one native call runs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netrun.backends.cpu import jit
+from netrun.backends.cpu.codegen import generate
+from netrun.backends.cpu.kernel import Kernel, make_kernel
+from netrun.backends.cpu.layout import round_up
+from netrun.backends.cpu.passes import plan_nests
+from netrun.backends.cpu.pool import pool_of, thread_count
+from netrun.backends.cpu.runtime import STEP_WORDS
+from netrun.backends.cpu.schedule import make_schedule
+from netrun.backends.cpu.target import Target, host_target
+from netrun.compiler.graph import Function
+from netrun.compiler.nest import Buffer, Nest, Recurrence
+from netrun.compiler.stages import plan_memory
+from netrun.memory import CACHE_LINE, aligned_zeros
+
+
+class CpuBackend:
+    def __init__(self) -> None:
+        self.target, self.threads = host_target(), thread_count()
+        self._arena = aligned_zeros(0, "uint8")
+
+    def compile(self, function: Function) -> CpuExecutable:
+        return CpuExecutable(self, function)
+
+    def arena(self, size: int) -> np.ndarray:
+        """Return scratch memory. All executables share it, since it keeps nothing between runs."""
+        if self._arena.size < size:
+            self._arena = aligned_zeros(size, "uint8")
+        return self._arena
+
+
+class Launch(NamedTuple):
+    nest: Nest
+    address: int
+    tasks: int
+    buffers: list[Buffer]
+
+
+@functools.lru_cache(4096)
+def _load_kernel(kernel: Kernel, target: Target) -> tuple[int, int]:
+    """Return the address of a kernel's code, and its number of tasks."""
+    schedule = make_schedule(kernel, target)
+    address = jit.load(repr(kernel), target, lambda n: generate(n, kernel, schedule, target.lanes))
+    return address, schedule.task_count
+
+
+class CpuExecutable:
+    def __init__(self, backend: CpuBackend, function: Function) -> None:
+        self.backend, lanes = backend, backend.target.lanes
+        self.arguments = [*function.inputs, *function.outputs]
+        nests, layouts = plan_nests(function, lanes)
+        self.launches = []
+        for nest in nests:
+            kernel, buffers = make_kernel(nest, layouts, lanes)
+            self.launches.append(Launch(nest, *_load_kernel(kernel, backend.target), buffers))
+
+        sizes = {
+            buffer: round_up(4 * layouts[buffer].floats(buffer.size, lanes), CACHE_LINE)
+            for launch in self.launches
+            for buffer in launch.buffers
+            if buffer.argument is None
+        }
+        # What the setup leaves for the main stage must outlast the run, so it is not in the arena.
+        set_up = {buffer for nest in nests if nest.stage == "setup" for buffer in nest.writes}
+        self.kept = {b: sizes[b] for n in nests if n.stage != "setup" for b in n.reads & set_up}
+        scratch = {buffer: size for buffer, size in sizes.items() if buffer not in self.kept}
+        self.offsets, self.arena_size = plan_memory(nests, scratch)
+
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> BoundExecutable:
+        arrays = [*inputs, *outputs]
+        for array, value in zip(arrays, self.arguments, strict=True):
+            fits = array.shape == value.shape and array.itemsize == 4 and array.flags.c_contiguous
+            if not fits:
+                raise ValueError(f"cannot bind an array of {array.dtype}{array.shape} to {value}")
+        return BoundExecutable(self, arrays)
+
+
+class BoundExecutable:
+    def __init__(self, executable: CpuExecutable, arrays: Sequence[np.ndarray]) -> None:
+        self._executable, self._arrays = executable, arrays
+        self._kept = {b: aligned_zeros(size, "uint8") for b, size in executable.kept.items()}
+        self._parallel = any(launch.tasks > 1 for launch in executable.launches)
+        self._arena: weakref.ref[np.ndarray] | None = None
+        self._is_set_up = False
+
+    def __call__(self, refresh: bool = True) -> bool:
+        executable, backend = self._executable, self._executable.backend
+        arena = backend.arena(executable.arena_size)
+        if self._arena is None or self._arena() is not arena:
+            self._link(arena)
+        first = self._main if self._is_set_up and not refresh else self._first
+        self._is_set_up = True
+        return pool_of(backend.threads).run(first, self._end, self._parallel)
+
+    def _link(self, arena: np.ndarray) -> None:
+        """Write the tables of addresses that the native code reads."""
+        launches, base = self._executable.launches, arena.ctypes.data
+
+        def address(buffer: Buffer) -> int:
+            if buffer in self._executable.offsets:
+                return int(base + self._executable.offsets[buffer])
+            array = self._kept[buffer] if buffer.argument is None else self._arrays[buffer.argument]
+            return int(array.ctypes.data)
+
+        addresses = [address(buffer) for launch in launches for buffer in launch.buffers]
+        self._buffer_table = np.array(addresses, np.uint64)
+        position = self._buffer_table.ctypes.data
+        steps = []
+        for stage, group in itertools.groupby(launches, lambda launch: launch.nest.stage):
+            body = []
+            for launch in group:
+                flag = address(launch.nest.stores[0].access.buffer) if launch.nest.halts else 0
+                body.append((launch.address, position, launch.tasks, flag))
+                position += 8 * len(launch.buffers)
+            times = range(1)
+            if isinstance(stage, Recurrence):
+                times = range(stage.time.extent)[:: -1 if stage.reverse else 1]
+            steps += [(*step[:3], time, step[3]) for time in times for step in body]
+
+        self._steps = np.array(steps, np.uint64)
+        self._first = self._steps.ctypes.data
+        self._main = self._first + 8 * STEP_WORDS * sum(x.nest.stage == "setup" for x in launches)
+        self._end = self._first + self._steps.nbytes
+        self._arena = weakref.ref(arena)

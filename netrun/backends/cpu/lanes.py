@@ -1,0 +1,197 @@
+"""Chooses which axis of each nest runs along the vectors, and so the layout of each buffer.
+
+Every choice gives right results, so this is only an estimate of time, in cycles: the work of each
+nest, plus a copy for each further layout in which a buffer is wanted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from netrun.backends.cpu.layout import PLAIN, Layout, round_up
+from netrun.compiler.affine import Affine, Axis, axes_in, flatten
+from netrun.compiler.nest import PICKED, Access, Buffer, Nest, Recurrence
+
+COPY_CYCLES = 5.0
+"""For each vector that changes its layout."""
+LAUNCH_CYCLES = 400.0
+STEADY_DISCOUNT = 0.02
+
+
+class Choice(NamedTuple):
+    lane: Axis | None
+    wants: dict[Access, Layout]
+    """The layouts in which its vectors are contiguous. Other accesses work in any layout."""
+    cycles: float
+
+
+def choose_lanes(nests: Sequence[Nest], steady: set[Buffer], lanes: int) -> list[Choice]:
+    """Improve one nest at a time, from a few starts that are each uniform, and keep the best."""
+    options = [list(choices(nest, lanes)) for nest in nests]
+    styles: list[Callable[[Access, Layout], bool]] = [
+        lambda access, layout: layout == Layout.cutting(access.shape, 0),
+        lambda access, layout: (
+            layout == Layout.cutting(access.shape, min(1, len(access.shape) - 1))
+        ),
+        lambda access, layout: layout.stride == 1,
+        lambda access, layout: layout == PLAIN,
+    ]
+    results = []
+    for style in styles:
+        ledger = _Ledger(steady, lanes)
+        chosen = [min(some, key=lambda c: ledger.start_cost(c, style)) for some in options]
+        for choice in chosen:
+            ledger.add(choice)
+        for _ in range(2):
+            for number, some in enumerate(options):
+                ledger.remove(chosen[number])
+                chosen[number] = min(some, key=ledger.cost_of)
+                ledger.add(chosen[number])
+        results.append((sum(choice.cycles for choice in chosen) + ledger.copy_cycles(), chosen))
+    return min(results, key=lambda result: result[0])[1]
+
+
+class _Ledger:
+    """Counts who wants each buffer in which layout."""
+
+    def __init__(self, steady: set[Buffer], lanes: int) -> None:
+        self._steady, self._lanes = steady, lanes
+        self._wanted: defaultdict[Buffer, Counter[Layout]] = defaultdict(Counter)
+
+    def add(self, choice: Choice) -> None:
+        for access, layout in choice.wants.items():
+            self._wanted[access.buffer][layout] += 1
+
+    def remove(self, choice: Choice) -> None:
+        for access, layout in choice.wants.items():
+            wanted = self._wanted[access.buffer]
+            wanted[layout] -= 1
+            if not wanted[layout]:
+                del wanted[layout]
+
+    def start_cost(self, choice: Choice, style: Callable[[Access, Layout], bool]) -> float:
+        def fits(access: Access, layout: Layout) -> bool:
+            return layout == PLAIN if access.buffer.argument is not None else style(access, layout)
+
+        odd = {access.buffer for access, layout in choice.wants.items() if not fits(access, layout)}
+        return choice.cycles + sum(map(self._copy, odd))
+
+    def cost_of(self, choice: Choice) -> float:
+        copied = set()
+        for access, layout in choice.wants.items():
+            present = self._layouts(access.buffer)
+            if present and layout not in present:
+                copied.add(access.buffer)
+        return choice.cycles + sum(map(self._copy, copied))
+
+    def copy_cycles(self) -> float:
+        return sum(max(0, len(self._layouts(b)) - 1) * self._copy(b) for b in self._wanted)
+
+    def _layouts(self, buffer: Buffer) -> set[Layout]:
+        return {*self._wanted[buffer], *([] if buffer.argument is None else [PLAIN])}
+
+    def _copy(self, buffer: Buffer) -> float:
+        cycles = LAUNCH_CYCLES + COPY_CYCLES * buffer.size / self._lanes
+        return cycles * STEADY_DISCOUNT if buffer in self._steady else cycles
+
+
+def choices(nest: Nest, lanes: int) -> Iterator[Choice]:
+    """Yield the ways to vectorise a nest, ending with the scalar one that is always possible."""
+    for lane in nest.axes:
+        if (lane in nest.reduced and "argmax" in nest.totals) or (
+            lane in nest.serial and not _stores_apart(nest, lane)
+        ):
+            continue
+        options = {access: _contiguous_layouts(access, lane, lanes) for access in nest.accesses}
+        # Where the last dimension will do either way: all plain, only the caller's, or all cut.
+        flavours = [
+            {a: o[0] for a, o in options.items() if o},
+            {a: o[-1 if a.buffer.argument is None else 0] for a, o in options.items() if o},
+            {a: o[-1] for a, o in options.items() if o},
+        ]
+        for number, wants in enumerate(flavours[: 3 if "dot" in nest.totals else 2]):
+            if wants not in flavours[:number]:
+                yield Choice(lane, wants, _cycles(nest, lane, wants, lanes))
+    yield Choice(None, {}, _cycles(nest, None, {}, lanes))
+
+
+def _stores_apart(nest: Nest, lane: Axis) -> bool:
+    """Whether the lanes of one vector store to different elements."""
+    return lane in axes_in(nest.stores[0].access.index)
+
+
+def _contiguous_layouts(access: Access, lane: Axis, lanes: int) -> list[Layout]:
+    dimensions = [n for n, entry in enumerate(access.index) if entry.coefficient(lane)]
+    if len(dimensions) != 1 or access.index[dimensions[0]].coefficient(lane) != 1:
+        return []
+    (dimension,) = dimensions
+    layouts = [PLAIN] if math.prod(access.shape[dimension + 1 :]) == 1 else []
+    rest = access.index[dimension].without(lane)
+    aligned = all(n % lanes == 0 for n in (rest.offset, *(scale for _, scale in rest.terms)))
+    cut = Layout.cutting(access.shape, dimension)
+    return [*layouts, cut] if aligned and cut.suits(access.buffer.shape) else layouts
+
+
+def _cycles(nest: Nest, lane: Axis | None, wants: dict[Access, Layout], lanes: int) -> float:
+    positions = math.prod(axis.extent for axis in nest.axes)
+    if isinstance(nest.stage, Recurrence):
+        positions *= nest.stage.time.extent
+    run = 1 if lane is None else _run_length(nest, lane, wants)
+    vectors = positions / run * round_up(run, lanes) / lanes
+    depth = math.prod(axis.extent for axis in nest.reduced)
+    results = positions / depth if lane in nest.reduced else vectors / depth
+
+    def access_cycles(access: Access) -> float:
+        if access in wants or not any(entry.coefficient(lane) for entry in access.index):
+            picked = any(axis.number == PICKED for axis in axes_in(access.index))
+            moves = lane is not None and picked and _picks_by_lane(nest, lane)
+            return 2.0 * lanes if moves else 1.0
+        return 2.0 * lanes
+
+    if "dot" not in nest.totals:
+        loads = sum(map(access_cycles, nest.loads))
+        stores = sum(access_cycles(store.access) for store in nest.stores)
+        across = 4 if lane in nest.reduced else 0
+        return vectors * (loads + 0.3 * len(nest.terms)) + results * (1.5 * stores + across)
+
+    moving = [load for load in nest.loads if any(e.coefficient(lane) for e in load.index)]
+    each = 0.5 if len(moving) < 2 else 0.56 if lane in nest.reduced else 0.8
+    for load in moving:
+        each += 0.25 * (access_cycles(load) - 1)
+        if wants.get(load) == PLAIN:
+            each += _plain_penalty(nest, load, lane, lanes)
+    finish = 3 if lane in nest.reduced else 1 + nest.accumulates
+    return vectors * each + results * finish * access_cycles(nest.stores[0].access)
+
+
+def _picks_by_lane(nest: Nest, lane: Axis) -> bool:
+    picks = [term.arguments for term in nest.terms if isinstance(term.what, Access)]
+    picks += [store.arguments for store in nest.stores]
+    return any(nest.varies(argument, lane) for arguments in picks for argument in arguments)
+
+
+def _plain_penalty(nest: Nest, load: Access, lane: Axis | None, lanes: int) -> float:
+    """Price a product's operand in C order: its vectors may straddle lines, or lie far apart."""
+    offset = flatten(load.index, load.shape).without(lane)
+    straddles = any(scale % lanes for _, scale in offset.terms)
+    far = lane not in nest.reduced and any(abs(offset.coefficient(a)) > 128 for a in nest.reduced)
+    return 0.08 * straddles + 0.08 * far
+
+
+def _run_length(nest: Nest, lane: Axis, wants: dict[Access, Layout]) -> int:
+    """Return the length of the lane axis once it has merged with its neighbours in memory."""
+    if any(layout != PLAIN for layout in wants.values()):
+        return lane.extent
+    entries: list[Affine] = [flatten(access.index, access.shape) for access in nest.accesses]
+    entries += [
+        e for a in nest.accesses for e, n in zip(a.index, a.shape, strict=True) if not e.fits(n)
+    ]
+    run = lane.extent
+    for axis in reversed(nest.axes):
+        alike = axis != lane and (axis in nest.reduced) == (lane in nest.reduced)
+        if alike and all(e.coefficient(axis) == e.coefficient(lane) * run for e in entries):
+            run *= axis.extent
+    return run

@@ -1,0 +1,90 @@
+"""The threads that run kernels: Python daemon threads that stay inside generated code."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import threading
+from pathlib import Path
+
+from netrun.backends.cpu import jit, runtime
+from netrun.backends.cpu.target import host_target
+from netrun.errors import NetrunError
+from netrun.memory import aligned_zeros
+
+MAX_THREADS = 1024
+
+_ENTRY = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
+)
+
+
+def thread_count() -> int:
+    """Return NETRUN_THREADS, or else the cores that affinity and the container's quota allow."""
+    if setting := os.environ.get("NETRUN_THREADS", "").strip():
+        if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
+            raise NetrunError(
+                f"NETRUN_THREADS is `{setting}`, not a number from 1 to {MAX_THREADS}"
+            )
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores or 1, math.ceil(int(quota) / int(period)))
+    return cores or 1
+
+
+class Pool:
+    def __init__(self, threads: int) -> None:
+        target = host_target()
+        address = jit.load("runtime", target, lambda name: runtime.runtime_module(name, target))
+        self._entry = _ENTRY(address)
+        self._threads = threads
+        self._in_use = threading.Lock()
+        self._address: int | None = None
+
+    def run(self, first_step: int, end: int, parallel: bool) -> bool:
+        """Run a table of steps, given by its addresses. Return False if a flag stopped it."""
+        # A second caller runs alone rather than wait: it is keeping a core busy in any case.
+        if not parallel or self._threads == 1 or not self._in_use.acquire(blocking=False):
+            return not self._entry(None, 0, first_step, end)
+        try:
+            return not self._entry(self._address or self._start(), 0, first_step, end)
+        finally:
+            self._in_use.release()
+
+    def _start(self) -> int:
+        api = ctypes.pythonapi
+        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))
+        hold = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+            ("PyThread_acquire_lock", api)
+        )
+        words = aligned_zeros(runtime.THREAD_BASE + runtime.THREAD_WORDS * self._threads, "uint64")
+        # Never freed, because the workers outlive the interpreter.
+        api.Py_IncRef(ctypes.py_object(words))
+        words[runtime.THREADS] = self._threads
+        words[runtime.ACQUIRE] = ctypes.cast(api.PyThread_acquire_lock_timed, ctypes.c_void_p).value
+        words[runtime.RELEASE] = ctypes.cast(api.PyThread_release_lock, ctypes.c_void_p).value
+        for thread in range(self._threads):
+            lock = new_lock()
+            hold(lock, 0)
+            words[runtime.THREAD_BASE + runtime.THREAD_WORDS * thread + runtime.LOCK] = lock
+        address: int = words.ctypes.data
+        self._address = address
+        for thread in range(1, self._threads):
+            arguments = (address, thread, None, None)
+            threading.Thread(target=self._entry, args=arguments, name="netrun", daemon=True).start()
+        return address
+
+
+@functools.cache
+def pool_of(threads: int) -> Pool:
+    return Pool(threads)
+
+
+if hasattr(os, "register_at_fork"):
+    # Threads do not survive a fork, so the child starts its own.
+    os.register_at_fork(after_in_child=pool_of.cache_clear)

@@ -1,0 +1,69 @@
+"""Cuts long sums into parts that fit in cache and can run side by side.
+
+The parts depend on the shapes alone and are added in a fixed order, so the result is the same
+on any number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from netrun.backends.cpu.layout import Layout, round_up
+from netrun.backends.cpu.relayout import Layouts
+from netrun.compiler.affine import Affine, Axis, axes, axes_in
+from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, Store, Term, Total
+
+PART_FLOATS = 128 * 1024
+"""How much one part may read: half of a typical L2 cache."""
+
+
+def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
+    """Yield `nest`, or nests for its parts and one that adds those up."""
+    splittable = nest.totals in (["sum"], ["dot"]) and nest.reduced and not nest.accumulates
+    if not splittable or isinstance(nest.stage, Recurrence):
+        yield nest
+        return
+    (store,) = nest.stores
+    target, axis = store.access.buffer, min(nest.reduced)
+    read = sum(load.buffer.size for load in nest.loads if axis in axes_in(load.index))
+    # The partial sums must stay small beside the data, or writing them is the greater cost.
+    parts = min(math.ceil(read / PART_FLOATS), read // (4 * target.size))
+    length = round_up(math.ceil(axis.extent / max(parts, 1)), lanes if axis == nest.lane else 1)
+    if length >= axis.extent:
+        yield nest
+        return
+
+    whole, rest = divmod(axis.extent, length)
+    partial = Buffer((whole + bool(rest), *target.shape), target.dtype)
+    layouts[partial] = layouts[target]
+    part = Affine.of(Axis(max(nest.axes).number + 1, whole))
+    for number, size in ((part, length), (Affine((), whole), rest)):
+        if size:
+            yield _part(nest, axis, number * length, size, (number, *store.access.index), partial)
+    yield _sum_of_parts(partial, target, layouts[target], lanes)
+
+
+def _part(
+    nest: Nest, axis: Axis, start: Affine, size: int, index: tuple[Affine, ...], partial: Buffer
+) -> Nest:
+    within = Axis(axis.number, size)
+    moved = nest.substitute({axis: start + Affine.of(within)})
+    return replace(
+        moved,
+        stores=(moved.stores[0]._replace(access=Access.to(partial, index)),),
+        reduced=moved.reduced.difference(start.axes),
+        lane=nest.lane if nest.lane != axis else within if size > 1 else None,
+    )
+
+
+def _sum_of_parts(partial: Buffer, target: Buffer, layout: Layout, lanes: int) -> Nest:
+    *index, part = axes(*target.shape, partial.shape[0])
+    terms = (
+        Term(Access.to(partial, (part, *index)), (), target.dtype),
+        Term(Total("sum"), (0,), target.dtype),
+    )
+    store = Store(Access.to(target, tuple(index)), 1)
+    lane = next(filter(layout.locate(store.access, lanes).is_contiguous, axes_in(index)), None)
+    return Nest(tuple(axes_in(index, [part])), terms, (store,), frozenset(part.axes), lane=lane)

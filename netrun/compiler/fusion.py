@@ -1,0 +1,158 @@
+"""Merges loop nests: epilogues into their producers, and siblings that read the same data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from netrun.compiler.affine import Affine, Axis, axes_in, covers
+from netrun.compiler.nest import Access, Body, Buffer, Nest, Recurrence
+
+MAX_TERMS = 160
+
+Accepts = Callable[[Nest, Nest], bool]
+"""The back end's say: (host, guest restated in the host's axes) -> whether to merge them."""
+
+
+def fuse(nests: list[Nest], state: set[Buffer], accepts: Accepts) -> list[Nest]:
+    """Merge what can be merged, and drop the stores that nobody reads any more."""
+    fused: list[Nest] = []
+    for nest in nests:
+        if not _absorb(fused, nest, state, accepts):
+            fused.append(nest)
+    return _without_dead_stores(fused)
+
+
+def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts) -> bool:
+    """Merge `guest`, which would come last, into one of `nests`. Say whether that worked."""
+    if guest.accumulates or guest.halts or "dot" in guest.totals:
+        return False
+    # The nests that must stay before the guest, from among those passed on the way back.
+    blockers: list[int] = []
+    for position in reversed(range(len(nests))):
+        host = nests[position]
+        if host.stage != guest.stage and isinstance(guest.stage, Recurrence):
+            return False
+        if host.stage == guest.stage and not guest.reads.isdisjoint(host.reads | host.writes):
+            # If there are blockers, the host has to wait for them too.
+            crossed = nests[position + 1 : blockers[0] + 1] if blockers else []
+            if not any(_conflict(host, other, state) for other in crossed):
+                merged = _merge(host, guest, accepts)
+                if merged is not None and _may_insert(nests, position + len(crossed), host):
+                    nests.insert(position + len(crossed) + 1, merged)
+                    del nests[position]
+                    return True
+        if _conflict(host, guest, state):
+            blockers.append(position)
+            if len(blockers) > 4:
+                return False
+    return False
+
+
+def _may_insert(nests: list[Nest], position: int, nest: Nest) -> bool:
+    """Whether `nest` can come after `position` without cutting a recurrence in two."""
+    stages = [other.stage for other in nests[position : position + 2]]
+    return stages[0] == nest.stage or stages != [stages[0]] * 2 or stages[0] in ("main", "setup")
+
+
+def _conflict(first: Nest, second: Nest, state: set[Buffer]) -> bool:
+    """Whether two nests must keep their order."""
+    return (
+        not first.writes.isdisjoint(second.reads)
+        or not second.writes.isdisjoint(first.reads)
+        or not first.writes.isdisjoint(second.writes)
+        or (first.halts and not state.isdisjoint(second.writes))
+        or (second.halts and not state.isdisjoint(first.writes))
+    )
+
+
+def _merge(host: Nest, guest: Nest, accepts: Accepts) -> Nest | None:
+    if host.accumulates or host.halts or len(host.terms) + len(guest.terms) > MAX_TERMS:
+        return None
+    for aligned in _alignments(host, guest):
+        if _is_safe(host, aligned) and accepts(host, aligned):
+            body = Body()
+            stores = [body.copy_store(host, store) for store in host.stores]
+            body.known = {store.access: store.term for store in stores}
+            stores += [body.copy_store(aligned, store) for store in aligned.stores]
+            return replace(host, terms=tuple(body.terms), stores=tuple(stores))
+    return None
+
+
+def _alignments(host: Nest, guest: Nest) -> Iterator[Nest]:
+    """Yield the guest restated in the host's axes, so that the two touch the same elements."""
+    if guest.totals:
+        alike = guest.axes == host.axes and guest.reduced == host.reduced
+        if alike and "dot" not in host.totals and not set(guest.loads).isdisjoint(host.loads):
+            yield guest
+        return
+    kept = set(host.axes) - host.reduced
+    links = [store.access for store in host.stores] + ([] if host.totals else host.loads)
+    for load in guest.loads:
+        for link in links:
+            if link.buffer is load.buffer and link.shape == load.shape:
+                if link == load and set(guest.axes) == kept:
+                    yield guest
+                elif (mapping := _solve(load, link)) is not None:
+                    named = set(axes_in(mapping.values()))
+                    if mapping.keys() == set(guest.axes) and named == kept:
+                        yield guest.substitute(mapping)
+
+
+def _solve(load: Access, link: Access) -> dict[Axis, Affine] | None:
+    """Return the one-to-one change of axes that turns `load` into `link`, if there is one."""
+    mapping = {}
+    for mine, theirs in zip(load.index, link.index, strict=True):
+        loops = [(axis, scale) for axis, scale in mine.terms if axis.number >= 0]
+        if not loops and mine == theirs:
+            continue
+        if len(mine.terms) != 1 or not loops or loops[0][1] != 1 or loops[0][0] in mapping:
+            return None
+        axis, image = loops[0][0], theirs - mine.offset
+        if not covers((image,), (axis.extent,)):
+            return None
+        mapping[axis] = image
+    distinct = sum(len(image.terms) for image in mapping.values()) == len(axes_in(mapping.values()))
+    return mapping if distinct else None
+
+
+def _is_safe(host: Nest, guest: Nest) -> bool:
+    """Whether no position of one nest touches what another position of the other writes."""
+    written = {store.access for store in host.stores}
+    if any(load.buffer in host.writes and load not in written for load in guest.loads):
+        return False
+    if guest.totals and not host.writes.isdisjoint(guest.reads):
+        return False
+    for store in guest.stores:
+        for load in host.loads + guest.loads:
+            if load.buffer is store.access.buffer and not _apart_or_same(load, store.access):
+                return False
+    return True
+
+
+def _apart_or_same(load: Access, store: Access) -> bool:
+    """Whether `load` is the stored element itself, or lies in another step of a recurrence."""
+    if load == store:
+        return True
+    first, other = load.index[:1], store.index[:1]
+    in_time = any(axis.number < 0 for axis in axes_in(first))
+    return in_time and first[0].terms == other[0].terms and first != other
+
+
+def _without_dead_stores(nests: list[Nest]) -> list[Nest]:
+    while True:
+        read = {load.buffer for nest in nests for load in nest.loads}
+        kept = []
+        for nest in nests:
+            live = [
+                store
+                for store in nest.stores
+                if nest.halts
+                or store.access.buffer in read
+                or store.access.buffer.argument is not None
+            ]
+            if live:
+                kept.append(nest if len(live) == len(nest.stores) else nest.keeping(live))
+        if kept == nests:
+            return nests
+        nests = kept

@@ -1,0 +1,215 @@
+"""Loop nests: the form between primitives and machine code.
+
+A nest runs one scalar body at every position of its axes. The body is a list of terms, each
+computed from earlier ones, and ends in stores.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, colliding_axes
+from netrun.compiler.primitives import Constant, DType, Iota, Map
+
+TIME = -1
+"""The number of the axis that counts the steps of a recurrence."""
+PICKED = -2
+"""The number of the axis that stands for a position read from data."""
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    shape: Shape
+    dtype: DType
+    argument: int | None = None
+    """Which of the caller's arrays it is (inputs, then outputs). None for scratch memory."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Access:
+    """The element `index` of a buffer that is seen as having `shape`. Outside it, loads give 0."""
+
+    buffer: Buffer
+    shape: Shape
+    index: Index
+
+    @staticmethod
+    def to(buffer: Buffer, index: Index) -> Access:
+        return Access(buffer, buffer.shape, index)
+
+    def substitute(self, replacements: Mapping[Axis, Affine]) -> Access:
+        return replace(self, index=tuple(entry.substitute(replacements) for entry in self.index))
+
+
+@dataclass(frozen=True)
+class Inside:
+    """Whether `entry` lies in `range(size)`."""
+
+    entry: Affine
+    size: int
+
+
+@dataclass(frozen=True)
+class Total:
+    """A result over the reduced axes: `sum(a)`, `dot(a, b)`, `max(a)` or `argmax(a, position)`."""
+
+    kind: Literal["sum", "dot", "max", "argmax"]
+
+
+class Term(NamedTuple):
+    what: Constant | Iota | Inside | Map | Total | Access
+    """An Access is a load. If it has an argument, that is the value of its PICKED axis."""
+    arguments: tuple[int, ...]
+    dtype: DType
+
+
+class Store(NamedTuple):
+    access: Access
+    term: int
+    arguments: tuple[int, ...] = ()
+    """As for a load."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence:
+    """Neighbouring nests that run in turn, once for each position of `time`."""
+
+    time: Axis
+    reverse: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    axes: tuple[Axis, ...]
+    terms: tuple[Term, ...]
+    stores: tuple[Store, ...]
+    reduced: frozenset[Axis] = frozenset()
+    accumulates: bool = False
+    """Whether the one store adds to its element, which several positions may then share."""
+    stage: Recurrence | Literal["setup", "main"] = "main"
+    """`setup` nests run only when a steady input has changed."""
+    halts: bool = False
+    """Whether the run ends here if the stored scalar is not 0."""
+    lane: Axis | None = field(default=None, kw_only=True)
+    """The axis that runs along the vectors, once a back end has chosen one."""
+
+    @cached_property
+    def loads(self) -> list[Access]:
+        return [term.what for term in self.terms if isinstance(term.what, Access)]
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return [*self.loads, *(store.access for store in self.stores)]
+
+    @cached_property
+    def writes(self) -> set[Buffer]:
+        return {store.access.buffer for store in self.stores}
+
+    @cached_property
+    def reads(self) -> set[Buffer]:
+        return {load.buffer for load in self.loads} | (self.writes if self.accumulates else set())
+
+    @cached_property
+    def totals(self) -> list[str]:
+        return [term.what.kind for term in self.terms if isinstance(term.what, Total)]
+
+    @cached_property
+    def serial(self) -> frozenset[Axis]:
+        """The axes, other than reduced ones, whose positions may store to the same element."""
+        index = self.stores[0].access.index
+        distinct = set(axes_in(index)) - colliding_axes(index)
+        return frozenset(self.axes) - self.reduced - distinct
+
+    def varies(self, term: int, axis: Axis | None) -> bool:
+        """Whether a term may change along `axis`."""
+        what, arguments, _ = self.terms[term]
+        return any(entry.coefficient(axis) for entry in entries_of(what)) or any(
+            self.varies(argument, axis) for argument in set(arguments)
+        )
+
+    def map_accesses(self, change: Callable[[Access], Access], stores: bool = True) -> Nest:
+        terms = [
+            t._replace(what=change(t.what)) if type(t.what) is Access else t for t in self.terms
+        ]
+        changed = [s._replace(access=change(s.access)) if stores else s for s in self.stores]
+        return replace(self, terms=tuple(terms), stores=tuple(changed))
+
+    def substitute(self, replacements: Mapping[Axis, Affine]) -> Nest:
+        """Replace axes by sums of others, which take their place among the reduced axes."""
+
+        def changed(term: Term) -> Term:
+            match term.what:
+                case Iota(entry):
+                    return term._replace(what=Iota(entry.substitute(replacements)))
+                case Inside(entry, size):
+                    return term._replace(what=Inside(entry.substitute(replacements), size))
+            return term
+
+        def renamed(old: Iterable[Axis]) -> list[Axis]:
+            new = axes_in(Affine.of(axis).substitute(replacements) for axis in old)
+            return [axis for axis in new if axis.number >= 0]
+
+        moved = self.map_accesses(lambda access: access.substitute(replacements))
+        return replace(
+            moved,
+            axes=tuple(renamed(self.axes)),
+            terms=tuple(map(changed, moved.terms)),
+            reduced=frozenset(renamed(self.reduced)),
+        )
+
+    def keeping(self, stores: Iterable[Store]) -> Nest:
+        """Return the nest with only these stores, and only the terms that they need."""
+        body = Body()
+        kept = tuple(body.copy_store(self, store) for store in stores)
+        return replace(self, terms=tuple(body.terms), stores=kept)
+
+
+class Body:
+    """Collects terms. A term that is added twice is computed once."""
+
+    def __init__(self) -> None:
+        self.terms: dict[Term, int] = {}
+        self.known: dict[Access, int] = {}
+        """Loads whose value is already a term."""
+        self._copied: dict[tuple[Nest, int], int] = {}
+
+    def add(self, term: Term) -> int:
+        if isinstance(term.what, Access) and term.what in self.known:
+            return self.known[term.what]
+        return self.terms.setdefault(term, len(self.terms))
+
+    def copy(self, nest: Nest, number: int) -> int:
+        if (nest, number) not in self._copied:
+            what, arguments, dtype = nest.terms[number]
+            copied = tuple(self.copy(nest, argument) for argument in arguments)
+            self._copied[nest, number] = self.add(Term(what, copied, dtype))
+        return self._copied[nest, number]
+
+    def copy_store(self, nest: Nest, store: Store) -> Store:
+        arguments = tuple(self.copy(nest, argument) for argument in store.arguments)
+        return Store(store.access, self.copy(nest, store.term), arguments)
+
+
+def entries_of(what: object) -> Index:
+    """Return the index expressions that a term uses."""
+    if isinstance(what, Access):
+        return what.index
+    return (what.entry,) if isinstance(what, Iota | Inside) else ()
+
+
+def copy_nest(source: Access, target: Access) -> Nest:
+    domain = tuple(axis for axis in axes_in(target.index) if axis.number >= 0)
+    return Nest(domain, (Term(source, (), source.buffer.dtype),), (Store(target, 0),))
+
+
+def zero_nest(target: Access) -> Nest:
+    zero = Term(Constant(0), (), target.buffer.dtype)
+    return Nest(tuple(axes_in(target.index)), (zero,), (Store(target, 0),))
