@@ -12,7 +12,6 @@ from netrun.devices import no_gpu
 from netrun.logs import NOTICE, log
 
 PATH = click.Path(path_type=Path)
-INT32 = click.IntRange(-(2**31), 2**31 - 1)
 
 _CAFFE_FLAGS = (
     "solver model weights snapshot iterations phase level stage sigint_effect sighup_effect"
@@ -42,6 +41,13 @@ def split_at_commas(ctx: click.Context, param: click.Parameter, text: str | None
     return [name for name in map(str.strip, (text or "").split(",")) if name]
 
 
+def check_int32(ctx: click.Context, param: click.Parameter, number: int | None) -> int | None:
+    """Hold a number to what Caffe's files can store, without cluttering the help with the range."""
+    if number is not None and abs(number) >= 2**31:
+        raise click.BadParameter(f"{number} does not fit in 32 bits.")
+    return number
+
+
 def one_file(argument: Path | None, flag: Path | None, what: str) -> Path:
     """Return the file that was given either as an argument or with Caffe's flag."""
     if (file := argument or flag) is None or (argument and flag):
@@ -60,7 +66,9 @@ def _refuse_gpu(ctx: click.Context, param: click.Parameter, value: str | None) -
         raise no_gpu(f"leave out `-gpu {value}` to run on the CPU")
 
 
-level = click.option("--level", type=INT32, metavar="N", help="The level for the layers' rules.")
+level = click.option(
+    "--level", type=int, callback=check_int32, metavar="N", help="The level for the layers' rules."
+)
 stage = click.option(
     "--stage",
     "stages",

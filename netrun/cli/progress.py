@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from rich.console import Console, RenderableType
+from rich.constrain import Constrain
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
     Progress,
+    Task,
     TextColumn,
     TimeRemainingColumn,
 )
@@ -33,7 +35,6 @@ class ProgressBar(Progress, Observer):
             TimeRemainingColumn(compact=True, elapsed_when_finished=True),
             console=Console(stderr=True),
             refresh_per_second=5,
-            speed_estimate_period=5,
         )
         self.add_task("", total=max(solver.param.max_iter, solver.iter), completed=solver.iter)
         solver.observers.append(self)
@@ -41,8 +42,9 @@ class ProgressBar(Progress, Observer):
     def get_renderables(self) -> Iterable[RenderableType]:
         for task in self.tasks:
             self.update(task.id, completed=self._solver.iter)
-            self.update(task.id, description=self._describe(task.finished_speed or task.speed))
-        return super().get_renderables()
+            self.update(task.id, description=self._describe(task))
+        # The margin is for the "^C" that a terminal echoes, which must not start a new line.
+        return [Constrain(self.make_tasks_table(self.tasks), self.console.width - 3)]
 
     def on_test(self, number: int, evaluation: Evaluation) -> None:
         counts = Counter(score.name for score in evaluation.scores)
@@ -57,13 +59,14 @@ class ProgressBar(Progress, Observer):
         with suppress(OSError):
             self.console.out("  ".join(parts), highlight=False)
 
-    def _describe(self, iterations_per_second: float | None) -> str:
+    def _describe(self, task: Task) -> str:
         if (loss := self._solver.loss) is None:
-            return "compiling" if self._solver.iter == self._first else ""
+            return "starting"
         parts = [f"loss {loss:#.3g}".ljust(len("loss 0.00123")), self._headline]
-        if iterations_per_second:
-            speed = iterations_per_second * self._per_iteration
-            parts.append(f"{speed:,.{1 if speed < 100 else 0}f} {self._unit}/s")
+        # The recent speed leaves out the time spent compiling, but takes two redraws to measure.
+        overall = (task.completed - self._first) / (task.elapsed or 1)
+        speed = (task.speed or overall) * self._per_iteration
+        parts.append(f"{speed:,.{1 if speed < 100 else 0}f} {self._unit}/s")
         return "  ".join(filter(None, parts))
 
 

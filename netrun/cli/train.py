@@ -22,7 +22,8 @@ from netrun.runs import Training, read_recipe, use_data
 @options.data
 @click.option(
     "--max-iter",
-    type=click.IntRange(0, 2**31 - 1),
+    type=click.IntRange(min=0),
+    callback=options.check_int32,
     metavar="N",
     help="Train up to this iteration, whatever the file says.",
 )

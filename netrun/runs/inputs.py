@@ -14,6 +14,7 @@ from netrun.formats.diagnostics import Place
 from netrun.formats.legacy import upgrade_net
 from netrun.formats.prototxt import read_prototxt
 from netrun.logs import NOTICE, log
+from netrun.net import Net
 from netrun.proto.caffe_pb2 import DataParameter, NetParameter, NetState, Phase
 from netrun.solver.recipe import NetRecipe, Recipe, is_for_tests
 
@@ -60,6 +61,15 @@ def use_data(recipe: Recipe, folder: str | os.PathLike[str]) -> None:
         images, labels = files.test if tests else files.train
         source = DataParameter(backend="IDX", source=str(images), label_source=str(labels))
         layer.data_param.MergeFrom(source)
+
+
+def require_data(net: Net, place: Place) -> None:
+    """Refuse a net that has only Input layers to feed it, which would hold zeros."""
+    if all(node.bottoms or node.layer.type == "Input" for node in net.assembly.nodes):
+        raise place.error(
+            "the net has no data layer, so only a script can give it input",
+            help="give the net for training, not its deploy version",
+        )
 
 
 def detached(net: NetRecipe) -> NetParameter:

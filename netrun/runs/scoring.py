@@ -9,6 +9,7 @@ from netrun import seeds
 from netrun.logs import log
 from netrun.net import Net
 from netrun.proto.caffe_pb2 import NetState
+from netrun.runs.inputs import require_data
 from netrun.solver import scores
 from netrun.solver.recipe import Recipe, has_test_data
 
@@ -30,11 +31,7 @@ def score(
     for test in recipe.nets_to_score():
         test.state.MergeFrom(selection or NetState())
         net = test.build()
-        if all(node.bottoms or node.layer.type == "Input" for node in net.assembly.nodes):
-            raise test.place.error(
-                "the net has no data layer, so there is nothing to score it on",
-                help="give the net that was trained, not its deploy version",
-            )
+        require_data(net, test.place)
         length = batches or (None if scores.feeds(net.assembly) else test.batches or None)
         _prepare(net, weights, length)
         evaluations.append(scores.evaluate(net.assembly, length))

@@ -10,6 +10,7 @@ from netrun.errors import NetrunError
 from netrun.logs import NOTICE, log, logging_to
 from netrun.proto.caffe_pb2 import SolverParameter
 from netrun.runs.folder import Run
+from netrun.runs.inputs import require_data
 from netrun.solver import Observer, Recipe, divergence, get_solver
 
 
@@ -26,6 +27,9 @@ class Training(Observer):
         try:
             self.solver = get_solver(recipe)
             self.solver.check_can_solve()
+            # A solver file may train on zeros, as in Caffe; a lone net may be a deploy net.
+            if recipe.kind == "bare net":
+                require_data(self.solver.net, recipe.train.place)
             if resume_file is not None:
                 log.log(NOTICE, "Resuming from %s", resume_file)
                 self.solver.restore(resume_file)
