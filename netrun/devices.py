@@ -1,10 +1,6 @@
 """The choice of device, of which there is one: the CPU."""
 
-import os
-
 from netrun.errors import NetrunError
-
-_VECTOR_UNITS = {"avx512f": "AVX-512", "avx2": "AVX2", "sse2": "SSE2", "neon": "NEON"}
 
 
 def set_mode_cpu() -> None:
@@ -25,15 +21,14 @@ def no_gpu(remedy: str) -> NetrunError:
 
 def describe_cpu() -> dict[str, str]:
     """Return the facts that decide how fast compiled code runs here, by their titles."""
-    import llvmlite.binding as llvm
+    from netrun.backends.cpu.pool import thread_count
+    from netrun.backends.cpu.target import host_target
 
-    features = llvm.get_host_cpu_features()
-    vectors = [title for name, title in _VECTOR_UNITS.items() if features.get(name)]
+    target = host_target()
     return {
         "Device": "CPU",
-        "Name": llvm.get_host_cpu_name(),
-        "Target": llvm.get_process_triple(),
-        "Vector units": ", ".join(vectors) or "unknown",
-        "Logical cores": str(os.cpu_count()),
-        "LLVM version": ".".join(map(str, llvm.llvm_version_info)),
+        "Name": target.cpu,
+        "Target": target.triple,
+        "Vector registers": f"{target.registers} of {target.lanes} floats",
+        "Threads": str(thread_count()),
     }

@@ -43,8 +43,8 @@ class ProgressBar(Progress, Observer):
         for task in self.tasks:
             self.update(task.id, completed=self._solver.iter)
             self.update(task.id, description=self._describe(task))
-        # The margin is for the "^C" that a terminal echoes, which must not start a new line.
-        return [Constrain(self.make_tasks_table(self.tasks), self.console.width - 3)]
+            # The margin is for the "^C" that a terminal echoes, which must not start a new line.
+            yield Constrain(self.make_tasks_table([task]), self.console.width - 3)
 
     def on_test(self, number: int, evaluation: Evaluation) -> None:
         counts = Counter(score.name for score in evaluation.scores)

@@ -112,7 +112,7 @@ def test_time_reports_each_layer_and_each_whole_pass(project, backend, flags, la
 
 
 def test_device_query_describes_the_cpu(project):
-    assert re.search(rf"Logical cores: +{os.cpu_count()}\n", project.run("device_query").stdout)
+    assert re.search(r"Threads: +3\n", project.run("device_query", NETRUN_THREADS="3").stdout)
 
 
 @pytest.mark.parametrize("command", ["", *main.commands])
