@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +12,7 @@ from netrun import seeds
 from netrun.blob import Blob, describe_shape, shape_problem
 from netrun.cell import Cell, Shape
 from netrun.compiler import DType, Value, broadcast, uniform
+from netrun.compiler.graph import substitute
 from netrun.compiler.value import placeholder
 from netrun.data.settings import reported_at
 from netrun.errors import NetrunError
@@ -32,6 +33,10 @@ class Check:
     failed: Value
     culprit: Value
     explain: Callable[[float], NetrunError]
+
+    def substituted(self, replacements: Mapping[Value, Value]) -> Check:
+        failed, culprit = substitute([self.failed, self.culprit], replacements)
+        return Check(failed, culprit, self.explain)
 
 
 @dataclass
@@ -95,6 +100,15 @@ class CompiledLayer(BaseLayer):
             )
         self._graph.weights.append(placeholder(f"{self.name}[{number}]", shape))
         return self._graph.weights[-1]
+
+    def adopt(self, blob: Blob, *, learned: bool = True) -> Value:
+        """Return the layer's next param, which starts as `blob`, the param of an inner layer."""
+        number = len(self._graph.weights)
+        is_new = number == len(self.blobs) and number >= len(self.spec.blobs)
+        value = self.weights(blob.shape, learned=learned)
+        if is_new:
+            self.blobs[number] = blob
+        return value
 
     def state(
         self, shape: Shape, dtype: DType = DType.FLOAT, start: Callable[[], ArrayLike] | None = None

@@ -78,6 +78,29 @@ def layer_class(spec: caffe_pb2.LayerParameter, place: Place) -> type[BaseLayer]
     return _TYPES[spec.type]
 
 
+def check_counts(spec: caffe_pb2.LayerParameter, place: Place, kind: type[BaseLayer]) -> None:
+    """Refuse a layer that has more or fewer bottoms, tops or settings for them than it can use."""
+    tops = max(len(spec.top), kind.is_loss)
+    for field, count, (fewest, most) in (
+        ("bottom", len(spec.bottom), kind.bottom_count),
+        ("top", tops, kind.top_count),
+    ):
+        if not fewest <= count <= most:
+            allowed = {fewest: f"{fewest}", MANY: f"at least {fewest}"}.get(most)
+            raise (place.at(field, most) if count > most else place.at("type")).error(
+                f"layer `{spec.name}` has {count} {field}{'s' * (count != 1)}, "
+                f"but type `{spec.type}` takes {allowed or f'{fewest} to {most}'}"
+            )
+    for field, given, count, each in (
+        ("loss_weight", len(spec.loss_weight), tops, "top"),
+        ("propagate_down", len(spec.propagate_down), len(spec.bottom), "bottom"),
+    ):
+        if given not in (0, count):
+            raise place.at(field, 0).error(
+                f"layer `{spec.name}` must give `{field}` once for each {each}, or not at all"
+            )
+
+
 def _bottom_count(forward: Any) -> tuple[int, int]:
     _, *bottoms = inspect.signature(forward).parameters.values()
     named = [bottom for bottom in bottoms if bottom.kind is not bottom.VAR_POSITIONAL]

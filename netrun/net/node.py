@@ -12,7 +12,7 @@ from netrun.compiler.gradient import gradients
 from netrun.compiler.graph import substitute
 from netrun.compiler.value import placeholder
 from netrun.layers.base import BaseLayer, HostLayer
-from netrun.layers.compiled import Check, CompiledLayer, LayerGraph
+from netrun.layers.compiled import CompiledLayer, LayerGraph
 from netrun.net.pipeline import Step, Traced
 from netrun.net.plan import Tracer
 
@@ -98,16 +98,12 @@ class Node:
             **{blob.data_cell: top for blob, top in zip(self.tops, graph.tops, strict=False)},
             **{cells[old]: new.reshape(*cells[old].shape) for old, new in graph.updates.items()},
         }
-        changed = self.changed_later | self.in_place | set(layer.states)
         for symbol, cell in cells.items():
-            if cell in changed:
-                saved = self._saved.setdefault(cell, Cell(cell.shape, "internal", cell.dtype))
+            if (saved := self._as_seen(layer, cell)) is not cell:
                 tracer.write(saved, given[symbol])
         for cell, value in zip(results, substitute(list(results.values()), given), strict=True):
             tracer.write(cell, value)
-        for check in graph.checks:
-            failed, culprit = substitute([check.failed, check.culprit], given)
-            tracer.checks.append(Check(failed, culprit, check.explain))
+        tracer.checks += [check.substituted(given) for check in graph.checks]
 
     def _trace_backward(self, tracer: Tracer) -> None:
         """Overwrite the diffs of the bottoms and add to those of the params, as Caffe does.
@@ -117,10 +113,10 @@ class Node:
         """
         layer = self.layer
         assert isinstance(layer, CompiledLayer)
-        seen = [self._saved.get(blob.data_cell, blob.data_cell) for blob in self.bottoms]
+        seen = [self._as_seen(layer, blob.data_cell) for blob in self.bottoms]
         graph = self._trace(layer, [cell.shape for cell in seen])
         given = {
-            symbol: tracer.read(self._saved.get(cell, cell)).reshape(*symbol.shape)
+            symbol: tracer.read(self._as_seen(layer, cell)).reshape(*symbol.shape)
             for symbol, cell in self._input_cells(layer, graph).items()
         }
         seeds = []
@@ -141,6 +137,12 @@ class Node:
         for n, diff in zip(params, diffs[len(bottoms) :], strict=True):
             cell = layer.blobs[n].diff_cell
             tracer.write(cell, tracer.read(cell) + diff.reshape(*cell.shape))
+
+    def _as_seen(self, layer: CompiledLayer, cell: Cell) -> Cell:
+        """Return the cell in which `backward` finds what `forward` read from this one."""
+        if cell in self.changed_later or cell in self.in_place or cell in layer.states:
+            return self._saved.setdefault(cell, Cell(cell.shape, "internal", cell.dtype))
+        return cell
 
     def _input_cells(self, layer: CompiledLayer, graph: LayerGraph) -> dict[Value, Cell]:
         cells = [blob.data_cell for blob in (*self.bottoms, *layer.blobs)] + layer.states

@@ -64,7 +64,8 @@ class Plan:
     def __init__(self, tracer: Tracer, backend: Backend) -> None:
         self.assumed, self._backend = tracer.assumed, backend
         alarm = sum((reduce_sum(to_float(c.failed)) for c in tracer.checks), full((), 0))
-        new = simplify([*tracer.order, alarm, *(check.culprit for check in tracer.checks)])
+        checked = [value for check in tracer.checks for value in (check.failed, check.culprit)]
+        new = simplify([*tracer.order, alarm, *checked])
         self._order = [new[value] for value in tracer.order]
         self._alarm = new[alarm] if tracer.checks else None
         self._checks = [Check(new[c.failed], new[c.culprit], c.explain) for c in tracer.checks]
@@ -73,8 +74,7 @@ class Plan:
             for cell, value in tracer.results.items()
             if new[value] is not tracer.inputs.get(cell)
         }
-        checked = [value for check in self._checks for value in (check.failed, check.culprit)]
-        used = set(inputs_of([*self._results.values(), *checked]))
+        used = set(inputs_of([*self._results.values(), *(new[value] for value in checked)]))
         self._inputs = {cell: value for cell, value in tracer.inputs.items() if value in used}
         # State is what a run both reads and writes: weights in training, history, statistics.
         self._state = {
@@ -90,7 +90,7 @@ class Plan:
         self._reference = weakref.ref(self)
 
     def run(self, observable: bool) -> None:
-        """Run once. Unless it is `observable`, nobody will look at the blobs before the next run."""
+        """Run once. Unless it is `observable`, nobody looks at the blobs before the next run."""
         collect(self._inputs)
         delivered = []
         for cell, value in self._results.items():
@@ -109,13 +109,11 @@ class Plan:
             for cell in variant.replay_inputs.keys() & self._state.keys():
                 self._save(cell, self._inputs[cell])
         if not self._execute(variant, arrays):
+            # Nothing was written, so all but the state is owed: a script may look for the cause.
+            self._owe(self._variant(tuple(self._state)))
             raise self._explain_alarm()
         if observable:
-            for cell in variant.replay_inputs:
-                if cell.is_lent:
-                    self.preserve(cell)
-                else:
-                    cell.readers.add(self._reference)
+            self._owe(variant)
 
     def release(self) -> None:
         """Free the memory that only the next run would use."""
@@ -142,6 +140,17 @@ class Plan:
         arrays = [self._saved.get(symbol, holders[symbol].array) for symbol in inputs]
         executable = self._backend.compile(Function(inputs, outputs))
         executable.bind(arrays, [cell.overwrite() for cell in cells])()
+
+    def _owe(self, variant: _Variant) -> None:
+        """Keep what a replay needs, until the next run."""
+        self._latest = variant
+        for cell in variant.owed:
+            cell.debtor = self
+        for cell in variant.replay_inputs:
+            if cell.is_lent:
+                self.preserve(cell)
+            else:
+                cell.readers.add(self._reference)
 
     def _replayed(self, cells: Sequence[Cell]) -> list[Value]:
         """Return the results for `cells`, taking from the new state whatever it already holds."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.diagnostics import Place
 from netrun.formats.legacy import upgrade_net
-from netrun.layers.base import MANY, BaseLayer
-from netrun.layers.registry import layer_class
+from netrun.layers.base import BaseLayer
+from netrun.layers.registry import check_counts, layer_class
 from netrun.proto import caffe_pb2
 
 Top = tuple[int, int]
@@ -56,7 +56,7 @@ def wire(net: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState) -
         phase = caffe_pb2.Phase.Name(state.phase)
         raise place.error(f"the net has no layers{f' in the {phase} phase' * bool(net.layer)}")
     for entry in entries:
-        _check_counts(entry)
+        check_counts(entry.spec, entry.place, entry.kind)
     entries = _insert_splits(entries, _find_producers(entries, net, state))
     for entry in entries:
         if not entry.spec.HasField("phase"):
@@ -80,27 +80,6 @@ def _holds(rule: caffe_pb2.NetStateRule, state: caffe_pb2.NetState) -> bool:
         and set(rule.stage) <= set(state.stage)
         and set(rule.not_stage).isdisjoint(state.stage)
     )
-
-
-def _check_counts(entry: Entry) -> None:
-    spec, tops = entry.spec, max(len(entry.spec.top), entry.kind.is_loss)
-    for field, count, (fewest, most) in (
-        ("bottom", len(spec.bottom), entry.kind.bottom_count),
-        ("top", tops, entry.kind.top_count),
-    ):
-        if not fewest <= count <= most:
-            allowed = {fewest: f"{fewest}", MANY: f"at least {fewest}"}.get(most)
-            raise entry.error(
-                f"has {count} {field}{'s' * (count != 1)}, "
-                f"but type `{spec.type}` takes {allowed or f'{fewest} to {most}'}",
-                *((field, most) if count > most else ("type",)),
-            )
-    for field, given, count, each in (
-        ("loss_weight", len(spec.loss_weight), tops, "top"),
-        ("propagate_down", len(spec.propagate_down), len(spec.bottom), "bottom"),
-    ):
-        if given not in (0, count):
-            raise entry.error(f"must give `{field}` once for each {each}, or not at all", field, 0)
 
 
 def _find_producers(
