@@ -4,7 +4,7 @@ import sys
 
 import netrun
 from netrun import *  # noqa: F403
-from netrun.pycaffe.net_spec import layers as layers
+from netrun.pycaffe.net_spec import layers as layers  # type: ignore[no-redef]
 
 __version__ = "1.0.0"
 """The version of Caffe whose interface this is."""
@@ -15,3 +15,6 @@ _MODULES = ("classifier", "coord_map", "detector", "draw", "io", "net_spec", "pr
 for _name in ("_caffe", *_MODULES):
     sys.modules[f"{__name__}.{_name}"] = globals()[_name]
 sys.modules[f"{__name__}.proto.caffe_pb2"] = netrun.proto.caffe_pb2
+
+# Caffe logs without being asked to, and scripts parse that log.
+netrun.init_log()

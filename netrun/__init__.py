@@ -8,6 +8,7 @@ from netrun.devices import set_device, set_mode_cpu, set_mode_gpu
 from netrun.errors import NetrunError
 from netrun.layers import CompiledLayer, HostLayer, layer_type_list, register_layer
 from netrun.layers.python import Layer
+from netrun.layers.recurrent import RecurrentLayer
 from netrun.net import Net
 from netrun.proto.caffe_pb2 import TEST, TRAIN
 from netrun.pycaffe import classifier, coord_map, detector, draw, io, net_spec
@@ -18,6 +19,7 @@ from netrun.pycaffe.process import (
     NCCL,
     Timer,
     has_nccl,
+    init_log,
     log,
     set_multiprocess,
     set_solver_count,
@@ -58,6 +60,7 @@ __all__ = [
     "NetSpec",
     "NetrunError",
     "RMSPropSolver",
+    "RecurrentLayer",
     "SGDSolver",
     "Solver",
     "Timer",
@@ -67,6 +70,7 @@ __all__ = [
     "draw",
     "get_solver",
     "has_nccl",
+    "init_log",
     "io",
     "layer_type_list",
     "layers",

@@ -50,12 +50,13 @@ class Layer:
 class PythonLayer(HostLayer):
     """Runs the subclass of `Layer` that `python_param` names, from a module that it imports."""
 
-    instance: Any
+    instance: Any = None
 
     def __init__(self, spec: caffe_pb2.LayerParameter, place: Place) -> None:
         super().__init__(spec, place)
         make = self._find_class()
-        self.instance = make(spec) if _takes_argument(make) else make()
+        if not inspect.isclass(make) or issubclass(make, Layer):
+            self.instance = make(spec) if _takes_argument(make) else make()
         if not isinstance(self.instance, Layer):
             raise self._class_error("is not a subclass of `caffe.Layer`")
         self.blobs = params = self.instance._netrun_params

@@ -104,12 +104,15 @@ class Assembly:
         steps: list[Step] = []
         for number, node in reversed(self._between(first, last)):
             steps += self.backward_hooks.around(number, node.backward_steps())
-        return steps
+        return steps + [step for _, node in self._between(first, last) for step in _echo(node)]
 
     def pipeline(self, key: Hashable, steps: Callable[[], Iterable[Step]]) -> Pipeline:
         """Return the pipeline known as `key`, making it from `steps` if it is new."""
         if key not in self._pipelines:
-            self._pipelines[key] = Pipeline(steps(), self._backend)
+            # Only a pipeline's last stretch can go unobserved, but a hook may read any blob.
+            has_hooks = self.forward_hooks != Hooks() or self.backward_hooks != Hooks()
+            closing: list[Step] = [lambda: None] if has_hooks else []
+            self._pipelines[key] = Pipeline([*steps(), *closing], self._backend)
         return self._pipelines[key]
 
     def forget_pipelines(self) -> None:
@@ -197,8 +200,20 @@ def _reseed(node: Node) -> Iterator[Step]:
         tracer.write(blob.diff_cell, full(tracer.read(blob.data_cell).shape, weight))
 
     for blob, weight in zip(node.tops, node.loss_weights, strict=True):
-        if weight and blob in node.bottoms:
+        if weight and blob.data_cell in node.in_place:
             yield Traced(partial(fill, blob, weight))
+
+
+def _echo(node: Node) -> Iterator[Step]:
+    """Show in a top that shares its bottom's diff what in-place layers below have made of it."""
+
+    def copy(tracer: Tracer) -> None:
+        (bottom,), (top,) = node.bottoms, node.tops
+        tracer.write(top.diff_cell, tracer.read(bottom.diff_cell).reshape(*top.shape))
+
+    passes_diff = node.runs_backward and any(node.propagate_down)
+    if node.layer.shares_diff and passes_diff and not any(node.loss_weights):
+        yield Traced(copy)
 
 
 def _share(param: Param, owner: Param) -> None:

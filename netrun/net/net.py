@@ -16,7 +16,7 @@ from netrun.blob import Blob, describe_shape
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.diagnostics import Place
 from netrun.formats.prototxt import read_prototxt
-from netrun.formats.weights import read_weights, write_binary
+from netrun.formats.weights import read_weights
 from netrun.layers.python import PythonLayer
 from netrun.net import batches
 from netrun.net import weights as weight_io
@@ -217,7 +217,7 @@ class Net:
             param.blob.diff_cell.overwrite()[...] = 0
 
     def copy_from(self, path: PathLike) -> None:
-        """Load the params of the layers that a caffemodel names."""
+        """Load the params of the layers that a caffemodel, binary or HDF5, names."""
         weight_io.load(self.assembly, read_weights(path), f"`{path}`")
 
     def share_with(self, other: Net) -> None:
@@ -226,7 +226,7 @@ class Net:
 
     def save(self, path: PathLike, write_diff: bool = False) -> None:
         """Write a caffemodel."""
-        write_binary(path, weight_io.to_message(self.assembly, write_diff))
+        weight_io.save(self.assembly, path, write_diff)
 
     def save_hdf5(self, path: PathLike, write_diff: bool = False) -> None:
         weight_io.save_hdf5(self.assembly, path, write_diff)

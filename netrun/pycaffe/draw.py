@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from netrun.errors import NetrunError
 from netrun.formats.atomic import atomic_write
+from netrun.formats.diagnostics import Place
+from netrun.formats.legacy import upgrade_net
 from netrun.proto import caffe_pb2
 
 if TYPE_CHECKING:
@@ -80,7 +82,11 @@ def get_pydot_graph(
 
     if rankdir.upper() not in ("LR", "RL", "TB", "BT"):
         raise NetrunError(f"`{rankdir}` is not a direction", help="use LR, RL, TB or BT")
-    graph = pydot.Dot(_quoted(caffe_net.name or "Net"), "digraph", rankdir=rankdir.upper())
+    if caffe_net.layers:
+        caffe_net, _ = upgrade_net(caffe_net, Place.nowhere())
+    graph = pydot.Dot(
+        _quoted(caffe_net.name or "Net"), graph_type="digraph", rankdir=rankdir.upper()
+    )
     blobs: dict[str, str] = {}
 
     def blob(name: str) -> str:
@@ -93,7 +99,8 @@ def get_pydot_graph(
     for number, layer in enumerate(caffe_net.layer):
         if phase is not None and not _can_run(layer, phase):
             continue
-        style = dict(LAYER_STYLE_DEFAULT, fillcolor=choose_color_by_layertype(layer.type))
+        style = dict(LAYER_STYLE_DEFAULT)
+        style["fillcolor"] = choose_color_by_layertype(layer.type)
         if len(layer.top) == 1 and layer.top == layer.bottom:
             style = NEURON_LAYER_STYLE
         node, label = f"layer{number}", get_layer_label(layer, rankdir, display_lrm)

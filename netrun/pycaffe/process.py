@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
 import time
 
+from netrun import logs
 from netrun.errors import NetrunError
 
 
@@ -30,9 +33,35 @@ class Timer:
         return 1000 * self._seconds
 
 
+class _Fallback(logging.Handler):
+    """Writes to stderr, unless the program has made its own arrangements for the log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if logs.log.handlers == [self] and not logging.getLogger().handlers and sys.stderr:
+            print(self.format(record), file=sys.stderr)
+
+
+_fallback = _Fallback()
+
+
+def init_log(level: int | None = None, stderr: bool = True) -> None:
+    """Print Caffe's log lines, from `level` (0 info to 3 fatal; by default GLOG_minloglevel) on.
+
+    They always go to stderr: netrun writes no log files unasked.
+    """
+    if level is None:
+        setting = os.environ.get("GLOG_minloglevel", "").strip()  # noqa: SIM112
+        level = int(setting) if setting.isdecimal() else 0
+    _fallback.setFormatter(logs.GlogFormatter())
+    logs.log.addHandler(_fallback)
+    # Under the `netrun` command, a Python layer's `import caffe` must not change the level.
+    if logs.log.handlers == [_fallback]:
+        logs.log.setLevel(logs.GLOG_LEVELS[min(max(level, 0), 3)])
+
+
 def log(message: str) -> None:
     """Add a line to the log."""
-    logging.getLogger("netrun").info("%s", message)
+    logs.log.info("%s", message, stacklevel=2)
 
 
 def solver_count() -> int:
