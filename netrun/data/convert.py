@@ -50,7 +50,7 @@ def convert_imageset(
     listing: Path,
     database: Path,
     backend: str = "lmdb",
-    options: ImageOptions = ImageOptions(),  # noqa: B008
+    options: ImageOptions = ImageOptions(),
     shuffle_with: np.random.Generator | None = None,
 ) -> None:
     """Store the listed images with their labels. One that cannot be read is logged and skipped."""

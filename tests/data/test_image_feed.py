@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from netrun.data.transform import Transform
 from netrun.errors import NetrunError
 from netrun.proto import caffe_pb2
 
@@ -101,12 +102,12 @@ def test_finds_a_file_with_or_without_gz(open_feed, next_batch, write_idx, store
             id="centre-rounds-down",
         ),
         pytest.param(
-            "",
             'crop_size: 3 mean_file: "mean" scale: 2',
+            "",
             {"mean": MEAN, "scale": 2, "corner": (0, 1), "size": (3, 3)},
-            id="deprecated-copies",
+            id="mean-is-cropped-too",
         ),
-        pytest.param("scale: 3", "scale: 2", {"scale": 3}, id="transform-param-wins"),
+        pytest.param("scale: 3", "scale: 2", {"scale": 3}, id="old-fields-are-ignored-as-in-caffe"),
     ],
 )
 def test_fixed_transforms(open_feed, next_batch, transform, deprecated, reference):
@@ -157,14 +158,10 @@ def test_refuses_the_wrong_files(open_feed, write_idx, source, label_source, mes
 @pytest.mark.parametrize(
     ("settings", "line", "message"),
     [
-        ({"tops": []}, 1, "1 or 2 tops, not 0"),
-        ({"tops": "abc"}, 1, "1 or 2 tops, not 3"),
         ({"data": BOTH_FILES}, 3, "`batch_size` for `images` must be at least 1"),
         ({"data": f"{BOTH_FILES} batch_size: 0"}, 3, "must be at least 1"),
-        ({"data": 'source: "db" batch_size: 1 backend: LMDB'}, 3, "LMDB is not supported yet"),
-        ({"data": 'source: "db" batch_size: 1'}, 3, "default backend LEVELDB is not supported"),
-        ({"data": f"{BOTH_FILES} batch_size: 1 crop_size: 5"}, 3, "5 does not fit"),
-        ({"transform": "crop_size: 5"}, 4, "5 does not fit in images of 4x5"),
+        ({"data": f"{BOTH_FILES} batch_size: 100000000"}, 3, "more than a blob's limit"),
+        ({"transform": "crop_size: 5"}, 4, "5 does not fit in image 0, which is 4x5"),
         ({"transform": "mean_value: [1, 2, 3]"}, 4, "3 of `mean_value` for 2-channel images"),
         ({"transform": 'mean_value: 1 mean_file: "mean"'}, 4, "exclude each other"),
         ({"transform": 'mean_file: "absent"'}, 4, "mean file `absent`"),
@@ -179,5 +176,19 @@ def test_points_at_the_faulty_setting(open_feed, settings, line, message):
 
 def test_refuses_a_mean_of_another_size(open_feed, write_idx):
     write_idx("images", np.zeros((3, 2, 5, 4)))
-    with pytest.raises(NetrunError, match=r"\(1, 2, 4, 5\), but the images have \(2, 5, 4\)"):
+    with pytest.raises(NetrunError, match="is 2x4x5, but image 0 is 2x5x4"):
         open_feed(data_layer(transform='mean_file: "mean"'))
+
+
+@pytest.mark.parametrize("mean", ['mean_file: "mean"', "mean_value: [1, 2]", ""])
+@pytest.mark.parametrize("phase", [caffe_pb2.TRAIN, caffe_pb2.TEST])
+def test_a_list_of_images_is_transformed_like_a_stack(parse_layer, mean, phase):
+    layer, place = parse_layer(f"transform_param {{ crop_size: 3 mirror: true scale: 2 {mean} }}")
+    transform = Transform(layer.transform_param, place, phase, np.random.default_rng(0))
+    images = IMAGES.repeat(9, axis=0)
+    np.testing.assert_array_equal(transform.apply(list(images), 5), transform.apply(images, 5))
+
+
+def test_warns_of_a_transform_in_the_wrong_block(open_feed, caplog):
+    open_feed(data_layer(f"{BOTH_FILES} batch_size: 1 scale: 2"))
+    assert "`scale` has no effect here" in caplog.text

@@ -124,7 +124,7 @@ class Writer(ABC):
 def read_extents(path: Path, starts: list[int], ends: list[int]) -> list[bytes]:
     """Return these ranges of a file's bytes, with one read if they lie close together."""
     first, last = min(starts), max(ends)
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         if first < 0 or last > file.seek(0, 2):
             raise DamageError(f"`{path.name}` ends before byte {last:,}")
         if last - first <= 2 * (sum(ends) - sum(starts)) <= 8 << 20:
