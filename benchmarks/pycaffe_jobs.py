@@ -1,6 +1,6 @@
 """Does the usual pycaffe jobs under one module, and compares the results of two such runs.
 
-    python benchmarks/pycaffe_jobs.py run caffe caffe.npz      # with BVLC Caffe's Python
+    python benchmarks/pycaffe_jobs.py run caffe caffe.npz      # in the Python that has BVLC Caffe
     python benchmarks/pycaffe_jobs.py run netrun netrun.npz
     python benchmarks/pycaffe_jobs.py compare caffe.npz netrun.npz
 

@@ -125,6 +125,13 @@ def test_gradients_in_place_equal_those_out_of_place(make_net, first, second):
     assert_allclose(gradient("h", "h"), gradient("a", "b"), rtol=1e-5)
 
 
+def test_a_flattened_diff_shows_what_a_layer_in_place_below_made_of_it(make_net):
+    text = layer("a", "TanH", "x") + layer("relu", "ReLU", "a", "a") + layer("flat", "Flatten", "a")
+    net = make_net("force_backward: true " + text, x=(1, 2, 1))
+    net.forward(x=[[[-1], [1]]])
+    assert_array_equal(net.backward(["flat"], flat=[[5, 7]])["flat"], [[0, 7]])
+
+
 def test_shared_params_have_one_data_and_one_diff(make_net):
     tied = "param { name: 'w' } "
     net = make_net(product("a", "x", tied) + product("b", "a", tied + "loss_weight: 1"), x=(1, 2))
