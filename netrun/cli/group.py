@@ -11,6 +11,7 @@ import netrun
 from netrun.cli.device_query import device_query
 from netrun.cli.flags import Argument, respell
 from netrun.cli.messages import StderrHandler, open_log_file
+from netrun.cli.sample import sample
 from netrun.cli.test import test
 from netrun.cli.time import time
 from netrun.cli.train import train
@@ -87,7 +88,7 @@ def _fail(ctx: click.Context, message: str, status: int = 1) -> NoReturn:
 
 @click.group(
     cls=_Group,
-    commands=[train, test, time, device_query],
+    commands=[train, test, sample, time, device_query],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(netrun.__version__, message="netrun version %(version)s")

@@ -79,8 +79,9 @@ stage = click.option(
 data = click.option(
     "--data",
     type=PATH,
-    metavar="DIR",
-    help="A folder of IDX files, laid out like MNIST, for the net's Data layers to read.",
+    metavar="PATH",
+    help="What the net reads: for Data layers a folder of IDX files, laid out like MNIST; "
+    "for TextData a text file; for SequenceData a .npz file.",
 )
 weights = partial(click.option, "--weights", metavar="A,B", callback=split_at_commas)
 iterations = partial(click.option, "--iterations", type=click.IntRange(min=1), metavar="N")

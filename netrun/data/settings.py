@@ -15,11 +15,15 @@ PREFETCH = 4
 ImageSettings = (
     caffe_pb2.DataParameter | caffe_pb2.ImageDataParameter | caffe_pb2.WindowDataParameter
 )
+FileSettings = (
+    ImageSettings
+    | caffe_pb2.HDF5DataParameter
+    | caffe_pb2.SequenceDataParameter
+    | caffe_pb2.TextDataParameter
+)
 
 
-def check_source_and_batch_size(
-    param: ImageSettings | caffe_pb2.HDF5DataParameter, place: Place
-) -> None:
+def check_source_and_batch_size(param: FileSettings, place: Place) -> None:
     """Refuse a data layer's settings, at `place`, unless they have the two that all feeds need."""
     if not param.source:
         raise place.at("source").error(

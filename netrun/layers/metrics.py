@@ -13,8 +13,36 @@ def accuracy(layer: CompiledLayer, scores: Value, labels: Value) -> tuple[Value,
 
     A tie or a NaN counts against the true class.
     """
+    axis, truth, right = _judge(layer, scores, labels)
+    others = [n for n in range(scores.ndim) if n != axis]
+    return _share(right, truth.counted, None), _share(right & truth.one_hot, truth.one_hot, others)
+
+
+@register_layer("SequenceAccuracy")
+def sequence_accuracy(layer: CompiledLayer, scores: Value, labels: Value) -> Value:
+    """The share of sequences in which every label is right, as Accuracy judges it.
+
+    The scores are (time, batch, classes), and the `axis` is 2 unless set. A sequence whose labels
+    are all ignored does not count.
+    """
+    if scores.ndim < 3:
+        raise layer.bad_bottom(0, scores.shape, "scores with three axes: time, batch, classes")
+    axis, truth, right = _judge(layer, scores, labels, default_axis=2)
+    if axis < 2:
+        message = "cannot find the classes on the axis of time or of the batch"
+        raise layer.error(message, "accuracy_param", "axis")
+    others = [n for n in range(scores.ndim) if n != 1]
+    hits, wanted = (ops.reduce_sum(ops.to_float(x), others) for x in (right, truth.counted))
+    return _share(ops.equal(hits, wanted) & (wanted > 0), wanted > 0, None)
+
+
+def _judge(
+    layer: CompiledLayer, scores: Value, labels: Value, default_axis: int = 1
+) -> tuple[int, Labels, Value]:
+    """Return the axis of the classes, the labels, and where a label that counts is right."""
     param, at = layer.spec.accuracy_param, "accuracy_param"
-    axis = layer.axis(param.axis, scores.shape, at, "axis")
+    axis = param.axis if param.HasField("axis") else default_axis
+    axis = layer.axis(axis, scores.shape, at, "axis")
     if layer.positive(at, "top_k") > scores.shape[axis]:
         label = f"there are only {scores.shape[axis]} classes"
         raise layer.error(f"cannot take the best {param.top_k} scores", at, "top_k", label=label)
@@ -23,8 +51,7 @@ def accuracy(layer: CompiledLayer, scores: Value, labels: Value) -> tuple[Value,
     true_score = truth.pick(scores, axis)
     not_beaten = ops.reduce_sum(ops.to_float(~(scores < true_score)), axis, keepdims=True)
     right = truth.counted & (not_beaten <= param.top_k) & ops.equal(true_score, true_score)
-    others = [n for n in range(scores.ndim) if n != axis]
-    return _share(right, truth.counted, None), _share(right & truth.one_hot, truth.one_hot, others)
+    return axis, truth, right
 
 
 def _share(part: Value, whole: Value, axis: list[int] | None) -> Value:

@@ -2,7 +2,17 @@
 
 from netrun.runs.folder import Run
 from netrun.runs.inputs import read_net, read_recipe, use_data
+from netrun.runs.sampling import TextModel
 from netrun.runs.scoring import score, score_batches
 from netrun.runs.training import Training
 
-__all__ = ["Run", "Training", "read_net", "read_recipe", "score", "score_batches", "use_data"]
+__all__ = [
+    "Run",
+    "TextModel",
+    "Training",
+    "read_net",
+    "read_recipe",
+    "score",
+    "score_batches",
+    "use_data",
+]

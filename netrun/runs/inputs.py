@@ -24,6 +24,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = _PACKAGE / CONFIGS if (_PACKAGE / CONFIGS).is_dir() else _PACKAGE.parent / CONFIGS
 
 _PATH_FIELDS = ("source", "label_source", "mean_file", "root_folder")
+_ONE_FILE_BLOCKS = {"TextData": "text_data_param", "SequenceData": "sequence_data_param"}
 
 
 def read_recipe(file: str | os.PathLike[str]) -> Recipe:
@@ -43,9 +44,30 @@ def read_net(file: str | os.PathLike[str], phase: Phase, selection: NetState) ->
     return net
 
 
-def use_data(recipe: Recipe, folder: str | os.PathLike[str]) -> None:
-    """Make the recipe's Data layers read the IDX files in `folder`."""
-    files = find_idx_set(Path(folder))
+def use_data(recipe: Recipe, path: str | os.PathLike[str]) -> None:
+    """Make the recipe read `path`: a text or NumPy file, or for Data layers a folder of IDX files.
+
+    A file is divided between training and testing as the layers' `holdout` says, or else 9 to 1.
+    """
+    blocks = [
+        getattr(layer, _ONE_FILE_BLOCKS[layer.type])
+        for net in (recipe.train, *recipe.tests)
+        for layer in net.spec.layer
+        if layer.type in _ONE_FILE_BLOCKS
+    ]
+    if not blocks:
+        _use_idx_set(recipe, path)
+        return
+    source = str(Place.nowhere().find(str(path), "data file"))
+    if source.encode(errors="replace").decode() != source:
+        raise NetrunError(f"the name {source!r} is not UTF-8", help="rename the file")
+    # One share for all layers, or a test could read what another layer trains on.
+    holdout = max(block.holdout for block in blocks) or 0.1
+    for block in blocks:
+        block.source, block.holdout = source, holdout
+
+
+def _use_idx_set(recipe: Recipe, folder: str | os.PathLike[str]) -> None:
     layers = [
         (layer, net.spec is not recipe.train.spec or is_for_tests(layer))
         for net in (recipe.train, *recipe.tests)
@@ -57,6 +79,7 @@ def use_data(recipe: Recipe, folder: str | os.PathLike[str]) -> None:
             f"`{recipe.path}` has no Data layer to read `{folder}`",
             help="name the files in the net's own data layers instead",
         )
+    files = find_idx_set(Path(folder))
     for layer, tests in layers:
         images, labels = files.test if tests else files.train
         source = DataParameter(backend="IDX", source=str(images), label_source=str(labels))

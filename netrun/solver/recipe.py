@@ -109,7 +109,14 @@ def is_for_tests(layer: LayerParameter) -> bool:
 
 
 def has_test_data(net: NetParameter) -> bool:
-    return any(is_for_tests(layer) for layer in net.layer if not layer.bottom)
+    return any(
+        is_for_tests(layer)
+        or layer.text_data_param.holdout
+        or layer.sequence_data_param.holdout
+        or layer.type == "AdditionData"
+        for layer in net.layer
+        if not layer.bottom
+    )
 
 
 def _from_net_file(path: Path) -> Recipe:
