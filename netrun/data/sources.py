@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -23,6 +23,8 @@ CACHE_BYTES = 256 << 20
 
 # Images with more values are handled one at a time, which keeps each in the processor's cache.
 _SMALL_IMAGE = 1 << 14
+# Up to this many small images are read in a fraction of a second.
+_READ_AT_ONCE = 200_000
 
 
 class ImageSource(ABC):
@@ -172,4 +174,13 @@ def cached_if_small(source: ImageSource) -> ImageSource:
     """Return a source with the same images, which reads each only once if all fit in memory."""
     capacity = CACHE_BYTES // max(source.first.nbytes, 64)
     size = source.count(capacity + 1)
-    return _CachedSource(source, size) if size <= capacity else source
+    if size > capacity:
+        return source
+    cached = _CachedSource(source, size)
+    if size <= _READ_AT_ONCE and source.first.size <= _SMALL_IMAGE and not source.decodes:
+        # In bulk this takes a third of the time that it would between the steps of a small net.
+        for start in range(0, size, 256):
+            # A bad record is reported when its batch is due.
+            with suppress(NetrunError):
+                cached.read(np.arange(start, min(start + 256, size)))
+    return cached

@@ -86,13 +86,6 @@ def save_hdf5(net: Assembly, path: str | os.PathLike[str], diffs: bool = False) 
     write_hdf5_weights(path, layers)
 
 
-def to_message(net: Assembly, diffs: bool = False) -> caffe_pb2.NetParameter:
-    """Return what `save` would write."""
-    if not fits_caffemodel(net, diffs):
-        raise NetrunError("the net's params exceed the 2 GB of a NetParameter")
-    return caffe_pb2.NetParameter.FromString(b"".join(_encode(net, diffs)))
-
-
 def _encode(net: Assembly, diffs: bool) -> list[wire.Piece]:
     layers = []
     for node in net.nodes:
