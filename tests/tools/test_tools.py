@@ -23,6 +23,7 @@ NEW_LAYER = {"name": "relu", "type": "ReLU", "bottom": ["x"], "top": ["y"]}
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GLOG_minloglevel", raising=False)
     Path("set").mkdir()
     for name, pixels in zip(
         ["a.png", "b c.png", "small.png"], [*PIXELS, PIXELS[0, :2]], strict=True
