@@ -157,7 +157,10 @@ class Solver:
         self._display = report.Display(state.iter)
 
     def request_stop(self) -> None:
-        """End the running `step` or `solve` after this iteration or test batch. Signal-safe."""
+        """End the running `step` or `solve` after this iteration or test batch. Signal-safe.
+
+        The weights and the outputs are then exact. Inner blobs are so only after another pass.
+        """
         self._stop_requested = True
 
     def request_snapshot(self) -> None:
