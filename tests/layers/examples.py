@@ -14,6 +14,9 @@ IMAGES, ROWS, SEQUENCES = (2, 4, 5, 6), (5, 7), (9, 3, 4)
 LABELS, LENGTHS = [0, 6, 3, 3, 1], [9, 4, 7]
 # For scores shaped (2, 3, 4). 9 is the label to ignore.
 PIXEL_LABELS = [[0, 9, 2, 1], [9, 9, 1, 1]]
+# For SEQUENCES: the second stream starts anew at step 4, and the third never does.
+CONT = np.ones((9, 3))
+CONT[0, :2] = CONT[4, 1] = 0
 MATRIX = np.arange(1, 10).reshape(3, 3) / 8
 
 # fmt: off
@@ -168,6 +171,9 @@ ROUTING = [
     E("Flatten", "", IMAGES, expected=lambda x: x.reshape(2, 120)),
     E("Flatten", "flatten_param { axis: 0 end_axis: -3 }", IMAGES,
       expected=lambda x: x.reshape(8, 5, 6)),
+    E("Permute", "permute_param { order: [3, 0, 1, 2] }", IMAGES,
+      expected=lambda x: np.moveaxis(x, 3, 0)),
+    E("Permute", "permute_param { order: 2 }", IMAGES, expected=lambda x: np.moveaxis(x, 2, 0)),
     E("Reshape", "reshape_param { shape { dim: [0, -1, 3] } }", IMAGES,
       expected=lambda x: x.reshape(2, 40, 3)),
     E("Reshape", "reshape_param { shape { dim: [2, 2] } axis: 1 num_axes: 1 }", IMAGES,
@@ -215,6 +221,10 @@ LOSSES = [
       expected=lambda x, t, h: ref.infogain(x, t, h, 2) / 4),
     E("MultinomialLogisticLoss", "", Positive(ROWS), LABELS,
       expected=lambda p, _: -np.log(p[range(5), LABELS]).mean()),
+    E("SequenceAccuracy", "", (2, 40, 2), [[0, 1] * 20, [1] * 40],
+      expected=lambda x, t: (x.argmax(2) == t).all(0).mean()),
+    E("SequenceAccuracy", "accuracy_param { ignore_label: -1 }", np.eye(3)[[[0, 1, 2, 0]] * 2],
+      [[0, -1, 2, -1], [0, 1, 1, -1]], expected=lambda *_: 2 / 3),
     E("SigmoidCrossEntropyLoss", "", (3, 3), MATRIX / 2,
       expected=lambda x, t: ref.cross_entropy(x, t).sum() / 3),
     E("SigmoidCrossEntropyLoss", "loss_param { ignore_label: -1 normalize: true }",
@@ -266,6 +276,26 @@ TORCH3 = [
       expected=lambda x, c, b:
           ref.spatial_subsampling(x.reshape(IMAGES), c, b, (2, 3)).reshape(2, 24)),
 ]
+
+FIVE = "recurrent_param { num_output: 5 }"
+EXPOSED = "recurrent_param { num_output: 5 expose_hidden: true }"
+STATE, STATIC = (1, 3, 5), (3, 2, 2)
+RECURRENT = [
+    E("LSTMUnit", "", STATE, (1, 3, 20), [[1, 0, 1]], tops=2, expected=ref.lstm_unit),
+    *(
+        example
+        for kind, cell, n in [("LSTM", ref.lstm, 2), ("RNN", ref.rnn, 1), ("GRU", ref.gru, 1)]
+        for example in [
+            E(kind, FIVE, SEQUENCES, CONT, expected=partial(ref.recurrent, cell)),
+            E(kind, FIVE, (2, 3, 2, 2), CONT[:2], STATIC,
+              expected=partial(ref.recurrent, cell, static=True)),
+            E(kind, EXPOSED, (1, 3, 4), CONT[:1], *[STATE] * n, tops=1 + n,
+              expected=partial(ref.recurrent, cell, exposed=n)),
+            E(kind, EXPOSED, SEQUENCES, CONT, STATIC, *[STATE] * n, tops=1 + n,
+              expected=partial(ref.recurrent, cell, static=True, exposed=n)),
+        ]
+    ),
+]
 # fmt: on
 
 EXAMPLES = [
@@ -278,4 +308,5 @@ EXAMPLES = [
     *SELECTION,
     *LOSSES,
     *TORCH3,
+    *RECURRENT,
 ]

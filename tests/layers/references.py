@@ -182,3 +182,45 @@ def ranking(x, count, axis):
     """Return the indices and the values of the `count` largest entries."""
     indices = (-x).argsort(axis).take(range(count), axis)
     return indices, np.take_along_axis(x, indices, axis)
+
+
+def lstm_unit(c, gates, cont):
+    i, f, o, g = np.split(gates, 4, -1)
+    c = cont[..., None] * sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+    return c, sigmoid(o) * np.tanh(c)
+
+
+# A cell takes a step's transformed input, the params after those of the input, and the states.
+# It returns the output and the new states.
+
+
+def lstm(a, params, h, c=0):
+    c, h = lstm_unit(c, a + h @ params[0].T, np.ones(1))
+    return h, h, c
+
+
+def rnn(a, params, h):
+    w_hh, w_ho, b_o = params
+    h = np.tanh(a + h @ w_hh.T)
+    return np.tanh(h @ w_ho.T + b_o), h
+
+
+def gru(a, params, h):
+    (a_r, a_z, a_n), (b_r, b_z, b_n) = np.split(a, 3, -1), np.split(h @ params[0].T, 3, -1)
+    z, n = sigmoid(a_z + b_z), np.tanh(a_n + sigmoid(a_r + b_r) * b_n)
+    return ((1 - z) * n + z * h,) * 2
+
+
+def recurrent(cell, x, cont, *rest, static=False, exposed=0):
+    """`rest` is the layer's other bottoms and then its params."""
+    steps, streams = cont.shape
+    states, (w, b, *params) = rest[static : static + exposed], rest[static + exposed :]
+    inputs = x.reshape(steps, streams, -1) @ w.T + b
+    if static:
+        inputs += rest[0].reshape(streams, -1) @ params.pop(0).T
+    states = states or [np.zeros((1, streams, params[0].shape[1]))]
+    outputs = []
+    for a, keep in zip(inputs, cont, strict=True):
+        output, *states = cell(a, params, *(keep[:, None] * state for state in states))
+        outputs.append(output)
+    return (np.concatenate(outputs), *states) if exposed else np.concatenate(outputs)

@@ -7,7 +7,7 @@ import pytest
 
 from netrun import NetrunError
 
-from .examples import IMAGES, ROWS, SEQUENCES
+from .examples import CONT, EXPOSED, FIVE, IMAGES, ROWS, SEQUENCES, STATE
 from .one_layer import Example as E
 
 
@@ -159,6 +159,28 @@ ERRORS = [
     (E("SpatialSubSampling", "frame_param { height: 7 }", ROWS), "`width`", "frame_param"),
     (E("SpatialSubSampling", "subsampling_param { kernel_size: 6 }", IMAGES), "larger than", "6"),
     (conv("axis: 2", "SpatialConvolution"), "third axis from the end", "2"),
+    (E("Permute", "permute_param { order: [1, 2] }", ROWS), "no axis 2", "2"),
+    (E("Permute", "permute_param { order: [1, 1] }", ROWS), "axis 1 twice", "1"),
+    (E("SequenceAccuracy", "", ROWS, [0] * 5), "three axes: time, batch, classes", X0),
+    (E("SequenceAccuracy", "accuracy_param { axis: 1 }", SEQUENCES, [0] * 36), "of the batch", "1"),
+    (E("LSTM", "recurrent_param { }", SEQUENCES, CONT), "`num_output`", "recurrent_param"),
+    (E("LSTM", FIVE, SEQUENCES), "has 1 bottom, but type `LSTM` takes at least 2", '"LSTM"'),
+    (E("LSTM", FIVE, (9,), (9,)), "first bottom of shape (T, N, ...)", X0),
+    (E("LSTM", FIVE, (0, 3, 4), (0, 3)), "T from 1 to 100,000", X0),
+    (E("LSTM", FIVE, (100_001, 1, 1), (100_001, 1)), "T from 1 to 100,000", X0),
+    (E("LSTM", FIVE, (9, 3), CONT), "its bottom has the shape 9x3", "recurrent_param"),
+    (E("GRU", FIVE, SEQUENCES, CONT.T), "flags of shape (T, N), which is 9x3", X1),
+    (E("RNN", FIVE, SEQUENCES, CONT, (2, 4)), "one entry for each of its 3 streams", X2),
+    (E("LSTM", FIVE, SEQUENCES, CONT, STATE, STATE), "need `expose_hidden: true`", X0),
+    (E("LSTM", FIVE, SEQUENCES, CONT, tops=3), "final states need `expose_hidden: true`", '"y1"'),
+    (E("LSTM", EXPOSED, SEQUENCES, CONT, STATE), "and 2 initial states", X0),
+    (E("LSTM", EXPOSED, SEQUENCES, CONT, STATE, (3, 5)), "initial state of shape 1x3x5", '"x3"'),
+    (E("GRU", EXPOSED, SEQUENCES, CONT, STATE, tops=3), "has only 2 tops", '"y2"'),
+    (E("LSTM", 'recurrent_param { num_output: 5 weight_filler { type: "xaver" } }',
+       SEQUENCES, CONT), "did you mean `xavier`", "recurrent_param"),
+    (E("LSTMUnit", "", (3, 5), (3, 20), (3,), tops=2), "cell state of shape (1, N, D)", X0),
+    (E("LSTMUnit", "", STATE, STATE, (1, 3), tops=2), "the shape 1x3x20", X1),
+    (E("LSTMUnit", "", STATE, (1, 3, 20), (3,), tops=2), "the shape 1x3", X2),
 ]
 # fmt: on
 
