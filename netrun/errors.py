@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 
-class NetrunError(Exception):
+class NetrunError(RuntimeError):
     """A fault in the user's files, data or calls.
 
     `message` says what is wrong and stands alone. Only `help` proposes a fix.

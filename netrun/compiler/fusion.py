@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from netrun.compiler.affine import Affine, Axis, axes_in, covers
 from netrun.compiler.nest import Access, Body, Buffer, Nest, Recurrence
+from netrun.compiler.stages import without_dead_stores
 
 MAX_TERMS = 160
 
@@ -20,7 +21,7 @@ def fuse(nests: list[Nest], state: set[Buffer], accepts: Accepts) -> list[Nest]:
     for nest in nests:
         if not _absorb(fused, nest, state, accepts):
             fused.append(nest)
-    return _without_dead_stores(fused)
+    return without_dead_stores(fused)
 
 
 def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts) -> bool:
@@ -33,7 +34,9 @@ def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts
         host = nests[position]
         if host.stage != guest.stage and isinstance(guest.stage, Recurrence):
             return False
-        if host.stage == guest.stage and not guest.reads.isdisjoint(host.reads | host.writes):
+        # Inside a recurrence every nest costs a meeting of the threads at every step.
+        related = isinstance(host.stage, Recurrence) or guest.reads & (host.reads | host.writes)
+        if host.stage == guest.stage and related:
             # If there are blockers, the host has to wait for them too.
             crossed = nests[position + 1 : blockers[0] + 1] if blockers else []
             if not any(_conflict(host, other, state) for other in crossed):
@@ -97,6 +100,8 @@ def _alignments(host: Nest, guest: Nest) -> Iterator[Nest]:
                     named = set(axes_in(mapping.values()))
                     if mapping.keys() == set(guest.axes) and named == kept:
                         yield guest.substitute(mapping)
+    if not host.totals and not guest.totals and guest.axes == host.axes:
+        yield guest
 
 
 def _solve(load: Access, link: Access) -> dict[Axis, Affine] | None:
@@ -137,22 +142,3 @@ def _apart_or_same(load: Access, store: Access) -> bool:
     first, other = load.index[:1], store.index[:1]
     in_time = any(axis.number < 0 for axis in axes_in(first))
     return in_time and first[0].terms == other[0].terms and first != other
-
-
-def _without_dead_stores(nests: list[Nest]) -> list[Nest]:
-    while True:
-        read = {load.buffer for nest in nests for load in nest.loads}
-        kept = []
-        for nest in nests:
-            live = [
-                store
-                for store in nest.stores
-                if nest.halts
-                or store.access.buffer in read
-                or store.access.buffer.argument is not None
-            ]
-            if live:
-                kept.append(nest if len(live) == len(nest.stores) else nest.keeping(live))
-        if kept == nests:
-            return nests
-        nests = kept

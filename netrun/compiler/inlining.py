@@ -11,6 +11,7 @@ from netrun.compiler.primitives import (
     Contract,
     DType,
     Gather,
+    History,
     Iota,
     Map,
     Reshape,
@@ -50,7 +51,7 @@ def choose_stored(values: Sequence[Value], roots: Iterable[Value]) -> set[Value]
         if value not in stored and not uses[value]:
             continue
         index = view_index(value)
-        if isinstance(value.primitive, Map):
+        if isinstance(value.primitive, Map | Gather):
             shared = len(uses[value]) > 1 and value not in repeatable
             if shared or (value in reread and not _is_trivial(value, repeatable)):
                 stored.add(value)
@@ -63,11 +64,14 @@ def choose_stored(values: Sequence[Value], roots: Iterable[Value]) -> set[Value]
             reread.discard(value)
 
         stored.update(_read_from_memory(value))
-        for operand in value.operands:
+        # The operands of a History only put it in its place in the order.
+        for operand in () if isinstance(value.primitive, History) else value.operands:
             depth[operand] = max(depth[operand], depth[value] + 1)
             if isinstance(value.primitive, View):
                 uses[operand].update((use, index) for use in uses[value])
-            elif index is None and value in stored and not isinstance(value.primitive, Map):
+            elif (
+                index is None and value in stored and not isinstance(value.primitive, Map | Gather)
+            ):
                 uses[operand].add((value, operand))
             else:
                 uses[operand].update(uses[value])

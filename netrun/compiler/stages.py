@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from netrun.compiler.affine import Affine
+from netrun.compiler.affine import Affine, covers
 from netrun.compiler.nest import TIME, Access, Buffer, Nest, Recurrence
 
 
@@ -31,7 +32,51 @@ def hoist_steady_work(nests: list[Nest], inputs: set[Buffer]) -> list[Nest]:
     return setup + [nest for nest in nests if not nest.writes <= steady]
 
 
-def shrink_step_buffers(nests: list[Nest]) -> dict[Buffer, Buffer]:
+def read_from_copies(nests: list[Nest], alike: Callable[[Buffer, Buffer], bool]) -> list[Nest]:
+    """Where a nest stores a result and a copy of it, let the readers of the one use the other."""
+    writers = Counter(buffer for nest in nests for buffer in nest.writes)
+    reshaped = {a.buffer for nest in nests for a in nest.loads if a.shape != a.buffer.shape}
+    moves: dict[Buffer, tuple[Buffer, int]] = {}
+    for nest in nests:
+        for (first, term, _), (second, same, _) in itertools.combinations(nest.stores, 2):
+            old, new = first.buffer, second.buffer
+            movable = old.argument is None and writers[old] == 1 and old not in reshaped
+            whole = old.shape and covers(first.index, old.shape)
+            if (
+                term == same
+                and movable
+                and whole
+                and (old.shape[1:], len(old.shape)) == (new.shape[1:], len(new.shape))
+            ):
+                shift = second.index[0] - first.index[0]
+                if not shift.terms and first.index[1:] == second.index[1:] and alike(old, new):
+                    moves.setdefault(old, (new, shift.offset))
+
+    def moved(load: Access) -> Access:
+        # A load beyond the first dimension must give 0, not the copy's neighbour.
+        if load.buffer not in moves or not load.index[0].fits(load.shape[0]):
+            return load
+        copy, shift = moves[load.buffer]
+        return Access.to(copy, (load.index[0] + shift, *load.index[1:]))
+
+    return without_dead_stores([nest.map_accesses(moved, stores=False) for nest in nests])
+
+
+def without_dead_stores(nests: list[Nest]) -> list[Nest]:
+    while True:
+        read = {load.buffer for nest in nests for load in nest.loads}
+        kept = []
+        for nest in nests:
+            targets = [(store, store.access.buffer) for store in nest.stores]
+            live = [s for s, b in targets if nest.halts or b in read or b.argument is not None]
+            if live:
+                kept.append(nest if len(live) == len(nest.stores) else nest.keeping(live))
+        if kept == nests:
+            return nests
+        nests = kept
+
+
+def one_step_buffers(nests: list[Nest]) -> dict[Buffer, Buffer]:
     """Return a one-step replacement for each buffer that no step of its loop leaves to another."""
     users: defaultdict[Buffer, set[object]] = defaultdict(set)
     for nest in nests:

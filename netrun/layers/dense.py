@@ -37,10 +37,12 @@ def embed(layer: CompiledLayer, indices: Value) -> Value:
     w = layer.weights((rows, outputs), param.weight_filler, at, "weight_filler")
     help = "`input_dim` must be greater than every index, and indices start at 0"
     picks = checked_indices(layer, 0, indices, rows, help).reshape(indices.size, 1)
-    y = gather(w, picks, 0).reshape(*indices.shape, outputs)
-    if param.bias_term:
-        y += layer.weights((outputs,), param.bias_filler, at, "bias_filler")
-    return y
+    if not param.bias_term:
+        return gather(w, picks, 0).reshape(*indices.shape, outputs)
+    bias = layer.weights((outputs,), param.bias_filler, at, "bias_filler")
+    # The bias is added to whichever has fewer rows, the table or the top.
+    y = gather(w + bias, picks, 0) if rows < indices.size else gather(w, picks, 0) + bias
+    return y.reshape(*indices.shape, outputs)
 
 
 @register_layer("Parameter")

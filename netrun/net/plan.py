@@ -10,7 +10,7 @@ import numpy as np
 
 from netrun.backends.array import ArrayBackend
 from netrun.backends.base import Backend, Executable, Run
-from netrun.cell import Cell, Shape, collect
+from netrun.cell import Cell, Reader, Shape, collect
 from netrun.compiler import DType, Value, full, reduce_sum, to_float
 from netrun.compiler.graph import Function, inputs_of, simplify, substitute
 from netrun.compiler.value import placeholder
@@ -87,7 +87,7 @@ class Plan:
         self._latest: _Variant | None = None
         self._saved: dict[Value, np.ndarray] = {}
         self._replays = 0
-        self._reference = weakref.ref(self)
+        self._reference: weakref.ref[Reader] = weakref.ref(self)
 
     def run(self, observable: bool) -> None:
         """Run once. Unless it is `observable`, nobody looks at the blobs before the next run."""

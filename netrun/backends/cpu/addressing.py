@@ -87,12 +87,12 @@ class Memory:
         uniform = [guard for guard in address.guards if guard not in by_lane]
         invariant = not location.mentions(self.lane) and not by_lane
         if address.picked_by_lane or not (invariant or location.is_contiguous(self.lane)):
-            across = next(filter(location.is_contiguous, point.offsets), None)
+            across = self._contiguous_in_tile(address, point)
             if across is not None and not address.guards and picked is None:
                 return self._load_transposed(address, point, dtype, across)
-            mask = self._mask(point, address.guards) or asm.constant(True, BOOL)
+            live = self._mask(point, address.guards) or asm.constant(True, BOOL)
             pointers = f"{asm.vector_type('ptr')} {self._pointers(address, point, picked)}"
-            call = f"@llvm.masked.gather({pointers}, i32 4, {mask}, {asm.constant(0, dtype)})"
+            call = f"@llvm.masked.gather({pointers}, i32 4, {live}, {asm.constant(0, dtype)})"
             return Vector(asm, self._read(address, f"call {asm.vector_type(dtype)} {call}"), dtype)
 
         pointer = self._pointer(address, point, picked)
@@ -114,14 +114,19 @@ class Memory:
             scalar = f"{SCALAR_TYPES[value.dtype]} {value.first()}"
             asm.do(f"store {scalar}, ptr {self._pointer(address, point, picked)}, align 4")
         elif address.picked_by_lane or not location.is_contiguous(self.lane):
-            mask = self._mask(point, ()) or asm.constant(True, BOOL)
+            live = self._mask(point, ()) or asm.constant(True, BOOL)
             pointers = f"{asm.vector_type('ptr')} {self._pointers(address, point, picked)}"
-            asm.do(f"call void @llvm.masked.scatter({value}, {pointers}, i32 4, {mask})")
+            asm.do(f"call void @llvm.masked.scatter({value}, {pointers}, i32 4, {live})")
         elif (mask := self._mask(point, (), tail=not address.padded)) is None:
             asm.do(f"store {value}, ptr {self._pointer(address, point, picked)}, align 4")
         else:
             pointer = self._pointer(address, point, picked)
             asm.do(f"call void @llvm.masked.store({value}, ptr {pointer}, i32 4, {mask})")
+
+    def prefetch(self, address: Address, point: Point) -> None:
+        if address.picked is None:
+            pointer = self._pointer(address, point, None)
+            self.asm.once(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)")
 
     def _read(self, address: Address, instruction: str) -> str:
         if address.argument in self._written:
@@ -140,6 +145,14 @@ class Memory:
                 f"call {zeros.type} @llvm.masked.load(ptr {pointer}, i32 4, {mask}, {zeros})"
             )
         return Vector(self.asm, self._read(address, instruction), dtype)
+
+    def _contiguous_in_tile(self, address: Address, point: Point) -> Axis | None:
+        """Return an unrolled axis along which the tile's elements are neighbours in memory."""
+        for axis in filter(address.location.is_contiguous, point.offsets):
+            in_one_block = point.spans[axis].multiple % self.asm.lanes == 0
+            if in_one_block or not address.location.cut.coefficient(axis):
+                return axis
+        return None
 
     def _load_transposed(
         self, address: Address, point: Point, dtype: DType, across: Axis

@@ -49,6 +49,12 @@ class Assembler:
             name = self._known[instruction] = self.fresh(instruction)
         return name
 
+    def once(self, instruction: str) -> None:
+        """Emit an instruction that gives no result, unless the same one has already run."""
+        if instruction not in self._known:
+            self._known[instruction] = ""
+            self.do(instruction)
+
     def variable(self, type_: str) -> str:
         """Return the address of a variable. LLVM will keep it in a register."""
         name = "%" + self._name("slot")

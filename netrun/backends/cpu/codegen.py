@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from netrun.backends.cpu.addressing import GLOBALS, Memory, Point, Span
 from netrun.backends.cpu.assembler import Assembler, Vector
@@ -88,6 +88,11 @@ class _Generator:
     def _tile(self, spans: Spans) -> None:
         kernel = self.kernel
         results = self._offsets(spans, [axis for axis in kernel.axes if axis not in kernel.reduced])
+        for address in self.schedule.distant:
+            if address not in kernel.factors:
+                # The epilogue's operands have the whole reduction in which to arrive.
+                for offsets in results:
+                    self.memory.prefetch(address, Point(spans, offsets))
         known: list[Terms] = self._reduce(spans, results)
         for offsets, terms in zip(results, known, strict=True):
             point = Point(spans, offsets)
@@ -117,6 +122,7 @@ class _Generator:
             ]
 
         for inner in self._loops(self.schedule.reduction, spans) if starts else ():
+            self._prefetch_next_tile(inner, results[0])
             for offsets, variables in zip(results, slots, strict=True):
                 running = {number: read(variables[number]) for number in starts}
                 for taps in self._offsets(inner, kernel.reduced):
@@ -135,6 +141,32 @@ class _Generator:
             for terms, total in zip(known, totals, strict=True):
                 terms[number] = total
         return known
+
+    def _prefetch_next_tile(self, spans: Spans, unrolled: Collection[Axis]) -> None:
+        """Ask for one line of a scalar factor, whose jumps the processor does not foresee."""
+        kernel, asm = self.kernel, self.asm
+        for address in kernel.factors:
+            location = address.location
+            rows = [axis for axis in unrolled if location.mentions(axis)]
+            if (
+                address not in self.schedule.distant
+                or location.mentions(kernel.lane)
+                or len(rows) != 1
+            ):
+                continue
+            (axis,) = rows
+            start, length, _ = spans[axis]
+            sums = [loop.axis for loop in self.schedule.reduction[-1:]]
+            if location.is_contiguous(axis):
+                ahead = str(2 * length - 1)
+            elif sums and location.is_contiguous(sums[0]):
+                # A line lasts for 16 steps of the sum, so each step can ask for another row's.
+                ahead = asm.add(asm.pure(f"and i64 {spans[sums[0]].start}, 15"), length)
+            else:
+                continue
+            self.memory.prefetch(
+                address, Point({**spans, axis: Span(asm.add(start, ahead), 1, 1)}, {})
+            )
 
     def _variable(self, start: Vector) -> Vector:
         address = self.asm.variable(start.type)

@@ -16,8 +16,9 @@ from netrun.backends.cpu.kernel import Kernel, make_kernel
 from netrun.backends.cpu.layout import round_up
 from netrun.backends.cpu.passes import plan_nests
 from netrun.backends.cpu.pool import pool_of, thread_count
-from netrun.backends.cpu.runtime import STEP_WORDS
+from netrun.backends.cpu.runtime import STEP_WORDS, chain_module
 from netrun.backends.cpu.schedule import make_schedule
+from netrun.backends.cpu.streams import share_streams
 from netrun.backends.cpu.target import Target, host_target
 from netrun.compiler.graph import Function
 from netrun.compiler.nest import Buffer, Nest, Recurrence
@@ -40,6 +41,16 @@ class CpuBackend:
         return self._arena
 
 
+class Step(NamedTuple):
+    """A row of the table that the runtime reads."""
+
+    kernel: int
+    buffers: int
+    tasks: int
+    time: int
+    flag: int
+
+
 class Launch(NamedTuple):
     nest: Nest
     address: int
@@ -60,9 +71,10 @@ class CpuExecutable:
         self.backend, lanes = backend, backend.target.lanes
         self.arguments = [*function.inputs, *function.outputs]
         nests, layouts = plan_nests(function, lanes)
+        self.shares = share_streams(nests, lanes, backend.threads)
         self.launches = []
         for nest in nests:
-            kernel, buffers = make_kernel(nest, layouts, lanes)
+            kernel, buffers = make_kernel(nest, layouts, lanes, self.shares.get(nest))
             self.launches.append(Launch(nest, *_load_kernel(kernel, backend.target), buffers))
 
         sizes = {
@@ -113,23 +125,29 @@ class BoundExecutable:
             array = self._kept[buffer] if buffer.argument is None else self._arrays[buffer.argument]
             return int(array.ctypes.data)
 
-        addresses = [address(buffer) for launch in launches for buffer in launch.buffers]
-        self._buffer_table = np.array(addresses, np.uint64)
-        position = self._buffer_table.ctypes.data
-        steps = []
+        self._tables: list[np.ndarray] = []
+        steps: list[Step] = []
         for stage, group in itertools.groupby(launches, lambda launch: launch.nest.stage):
             body = []
-            for launch in group:
-                flag = address(launch.nest.stores[0].access.buffer) if launch.nest.halts else 0
-                body.append((launch.address, position, launch.tasks, flag))
-                position += 8 * len(launch.buffers)
-            times = range(1)
+            for nest, kernel, tasks, buffers in group:
+                flag = address(nest.stores[0].access.buffer) if nest.halts else 0
+                body.append(
+                    Step(kernel, self._table(list(map(address, buffers)))[0], tasks, 0, flag)
+                )
             if isinstance(stage, Recurrence):
                 times = range(stage.time.extent)[:: -1 if stage.reverse else 1]
-            steps += [(*step[:3], time, step[3]) for time in times for step in body]
+                body = [step._replace(time=time) for time in times for step in body]
+                if nest in self._executable.shares:
+                    chain = jit.load("chain", self._executable.backend.target, chain_module)
+                    body = [Step(chain, self._table(self._table(body))[0], tasks, 0, 0)]
+            steps += body
 
-        self._steps = np.array(steps, np.uint64)
-        self._first = self._steps.ctypes.data
+        self._first, self._end = self._table(steps)
         self._main = self._first + 8 * STEP_WORDS * sum(x.nest.stage == "setup" for x in launches)
-        self._end = self._first + self._steps.nbytes
         self._arena = weakref.ref(arena)
+
+    def _table(self, words: Sequence[int] | Sequence[Step]) -> tuple[int, int]:
+        """Put words into memory that lasts until the next link, and return its start and end."""
+        table = np.array(words, np.uint64)
+        self._tables.append(table)
+        return table.ctypes.data, table.ctypes.data + table.nbytes

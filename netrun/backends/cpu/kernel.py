@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,6 +33,13 @@ class Operation(NamedTuple):
     dtype: DType
 
 
+class Share(NamedTuple):
+    """Task n must do the nth group of `rows` positions of `axis`, and nothing else."""
+
+    axis: Axis
+    rows: int
+
+
 @dataclass(frozen=True)
 class Kernel:
     """As a Nest, but equal for any two nests that need the same code."""
@@ -43,6 +51,7 @@ class Kernel:
     operations: tuple[Operation, ...]
     stores: tuple[tuple[Address, int], ...]
     accumulates: bool
+    share: Share | None
 
     @cached_property
     def loads(self) -> list[Address]:
@@ -73,7 +82,7 @@ class Kernel:
 
 
 def make_kernel(
-    nest: Nest, layouts: Mapping[Buffer, Layout], lanes: int
+    nest: Nest, layouts: Mapping[Buffer, Layout], lanes: int, share: Share | None
 ) -> tuple[Kernel, list[Buffer]]:
     """Return the kernel of a nest, and the buffers that are its arguments."""
     buffers = list(dict.fromkeys(access.buffer for access in nest.accesses))
@@ -110,7 +119,9 @@ def make_kernel(
     )
     stores = tuple((address(s.access, s.arguments, stored=True), s.term) for s in nest.stores)
     reduced, serial = tuple(sorted(nest.reduced)), tuple(sorted(nest.serial))
-    kernel = Kernel(nest.axes, reduced, serial, nest.lane, operations, stores, nest.accumulates)
+    kernel = Kernel(
+        nest.axes, reduced, serial, nest.lane, operations, stores, nest.accumulates, share
+    )
     return _coalesced(kernel), buffers
 
 
@@ -130,16 +141,15 @@ def _mergeable_axes(kernel: Kernel) -> Iterator[tuple[Axis, Axis]]:
     entries = [op.what.entry for op in kernel.operations if isinstance(op.what, Iota | Inside)]
     for address in kernel.addresses:
         entries += [address.location.linear, *(guard.entry for guard in address.guards)]
-    cut = axes_in(address.location.cut for address in kernel.addresses)
-    free = [axis for axis in kernel.axes if axis not in cut and axis not in kernel.serial]
-    for inner in free:
-        for outer in free:
-            alike = (outer in kernel.reduced) == (inner in kernel.reduced)
-            if alike and outer not in (inner, kernel.lane):
-                if all(
-                    e.coefficient(outer) == e.coefficient(inner) * inner.extent for e in entries
-                ):
-                    yield outer, inner
+    fixed = [*kernel.serial, *axes_in(address.location.cut for address in kernel.addresses)]
+    fixed += [kernel.share.axis] if kernel.share else []
+    free = [axis for axis in kernel.axes if axis not in fixed]
+    for outer, inner in itertools.permutations(free, 2):
+        alike = (outer in kernel.reduced) == (inner in kernel.reduced) and outer != kernel.lane
+        if alike and all(
+            e.coefficient(outer) == e.coefficient(inner) * inner.extent for e in entries
+        ):
+            yield outer, inner
 
 
 def _merged(kernel: Kernel, outer: Axis, inner: Axis) -> Kernel:

@@ -7,8 +7,10 @@ import ctypes
 import functools
 import math
 import os
+import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 from netrun.backends.cpu import jit, runtime
 from netrun.backends.cpu.target import host_target
@@ -66,8 +68,12 @@ class Pool:
         # Never freed, because the workers outlive the interpreter.
         api.Py_IncRef(ctypes.py_object(words))
         words[runtime.THREADS] = self._threads
-        words[runtime.ACQUIRE] = ctypes.cast(api.PyThread_acquire_lock_timed, ctypes.c_void_p).value
-        words[runtime.RELEASE] = ctypes.cast(api.PyThread_release_lock, ctypes.c_void_p).value
+        for word, function in (
+            (runtime.ACQUIRE, api.PyThread_acquire_lock_timed),
+            (runtime.RELEASE, api.PyThread_release_lock),
+            (runtime.YIELD, _yield_function()),
+        ):
+            words[word] = ctypes.cast(function, ctypes.c_void_p).value
         for thread in range(self._threads):
             lock = new_lock()
             hold(lock, 0)
@@ -78,6 +84,12 @@ class Pool:
             arguments = (address, thread, None, None)
             threading.Thread(target=self._entry, args=arguments, name="netrun", daemon=True).start()
         return address
+
+
+def _yield_function() -> Any:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from netrun.backends.cpu.lanes import Choice, choices
 from netrun.backends.cpu.layout import PLAIN, Layout
-from netrun.compiler.affine import Affine, Index, axes
+from netrun.compiler.affine import Index, axes
 from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, copy_nest
 
 Layouts = defaultdict[Buffer, Layout]
@@ -46,7 +46,7 @@ class _Copier:
         self.nests: list[Nest] = []
         self._layouts, self._lanes = layouts, lanes
         self._written_in = {(buffer, nest.stage) for nest in nests for buffer in nest.writes}
-        self._copies: dict[tuple[Buffer, Layout, Affine | None, object], Buffer] = {}
+        self._copies: dict[tuple[Buffer, Layout, object], Buffer] = {}
 
     def add(self, nest: Nest, choice: Choice) -> None:
         def source(load: Access) -> Access:
@@ -63,7 +63,7 @@ class _Copier:
         buffer = load.buffer
         # What a recurrence is still writing can only be copied one step at a time.
         stepwise = isinstance(stage, Recurrence) and (buffer, stage) in self._written_in
-        key = (buffer, layout, *((load.index[0], stage) if stepwise else (None, None)))
+        key = (buffer, layout, (load.index[0], stage) if stepwise else None)
         if key not in self._copies:
             copy = self._copies[key] = Buffer(buffer.shape, buffer.dtype)
             self._layouts[copy] = layout

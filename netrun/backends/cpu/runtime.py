@@ -13,7 +13,7 @@ STEP_WORDS = 5
 """A step is: its kernel, its table of buffers, its task count, the time, and a flag's address."""
 
 # The pool is an array of 64-bit words. What changes often has a 128-byte line to itself.
-ACQUIRE, RELEASE, THREADS = 0, 1, 2
+ACQUIRE, RELEASE, YIELD, THREADS = 0, 1, 2, 3
 GENERATION, STEP, WIDTH = 16, 17, 18
 UNFINISHED = 32
 SLEEPERS = 48
@@ -24,6 +24,7 @@ QUEUE, ASLEEP, LOCK = 0, 16, 17
 WORKER_SPINS = 20_000
 """About half a millisecond, which bridges the Python between two training steps."""
 LEADER_SPINS = 4_000
+SPINS_BETWEEN_YIELDS = 256
 NAP_MICROSECONDS = 50
 FLUSH_DENORMALS = 0x8040
 
@@ -90,13 +91,7 @@ done:
   ret i64 0
 }}
 
-define private void @run_task(ptr %step, i64 %task) nounwind {{
-  {_load("kernel", "%step", 0, "ptr")}
-  {_load("buffers", "%step", 1, "ptr")}
-  {_load("time", "%step", 3)}
-  call void %kernel(ptr %buffers, i64 %task, i64 %time)
-  ret void
-}}
+{_run_task()}
 
 ; Deal the tasks out in order, so that a thread keeps the same part of the data from step to step.
 define private void @share(ptr %pool, ptr %step, i64 %tasks) nounwind {{
@@ -143,8 +138,7 @@ wait:
   %over = icmp eq i64 %left, 0
   br i1 %over, label %done, label %spin
 spin:
-  call void {pause}
-  %spun = add i64 %spins, 1
+  %spun = call i64 @spin(ptr %pool, i64 %spins)
   %patient = icmp ult i64 %spun, {LEADER_SPINS}
   br i1 %patient, label %wait, label %nap
 nap:
@@ -213,8 +207,7 @@ work:
   call void @drain(ptr %pool, i64 %thread)
   br label %watch
 spin:
-  call void {pause}
-  %spun = add i64 %spins, 1
+  %spun = call i64 @spin(ptr %pool, i64 %spins)
   %patient = icmp ult i64 %spun, {WORKER_SPINS}
   br i1 %patient, label %watch, label %sleep
 sleep:
@@ -250,6 +243,21 @@ done:
   ret void
 }}
 
+; Wait a moment, and count it. Now and then, let a thread that shares this core have it.
+define private i64 @spin(ptr %pool, i64 %spins) nounwind {{
+  call void {pause}
+  %spun = add i64 %spins, 1
+  %phase = urem i64 %spun, {SPINS_BETWEEN_YIELDS}
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %yield, label %done
+yield:
+  {_load("give_way", "%pool", YIELD, "ptr")}
+  call i32 %give_way()
+  br label %done
+done:
+  ret i64 %spun
+}}
+
 ; Wait on a lock that is held at all other times, for at most so many microseconds.
 define private void @park(ptr %pool, i64 %thread, i64 %limit) nounwind {{
   {_load("acquire", "%pool", ACQUIRE, "ptr")}
@@ -259,6 +267,37 @@ define private void @park(ptr %pool, i64 %thread, i64 %limit) nounwind {{
   ret void
 }}
 """
+
+
+def chain_module(name: str) -> str:
+    """Return a kernel that runs the same task of each step from `bounds[0]` to `bounds[1]`."""
+    return f"""
+define void @{name}(ptr %bounds, i64 %task, i64 %unused) nounwind {{
+entry:
+  {_load("first", "%bounds", 0, "ptr")}
+  {_load("end", "%bounds", 1, "ptr")}
+  br label %next
+next:
+  %step = phi ptr [%first, %entry], [%following, %next]
+  call void @run_task(ptr %step, i64 %task)
+  %following = getelementptr i64, ptr %step, i64 {STEP_WORDS}
+  %finished = icmp eq ptr %following, %end
+  br i1 %finished, label %done, label %next
+done:
+  ret void
+}}
+
+{_run_task()}"""
+
+
+def _run_task() -> str:
+    return f"""define private void @run_task(ptr %step, i64 %task) nounwind {{
+  {_load("kernel", "%step", 0, "ptr")}
+  {_load("buffers", "%step", 1, "ptr")}
+  {_load("time", "%step", 3)}
+  call void %kernel(ptr %buffers, i64 %task, i64 %time)
+  ret void
+}}"""
 
 
 _FLUSH = f"""%saved = alloca i32

@@ -13,6 +13,7 @@ from netrun.backends.cpu.kernel import Address, Kernel
 from netrun.backends.cpu.layout import round_up
 from netrun.backends.cpu.target import Target
 from netrun.compiler.affine import Axis
+from netrun.compiler.nest import TIME
 
 TASK_CYCLES = 1500
 """The least work that is worth claiming as a task."""
@@ -21,6 +22,7 @@ PARALLEL_CYCLES = 3000
 ENOUGH_TASKS = 256
 CACHES = ((32 * 1024, 32), (512 * 1024, 12))
 """Bytes that L1 and L2 can be relied on to hold, and bytes a cycle that refill them."""
+DISTANT_BYTES = 512 * 1024
 MAX_UNROLL = 9
 
 Spans = Mapping[Axis, int]
@@ -45,6 +47,8 @@ class Schedule:
     outer: list[Loop]
     reduction: list[Loop]
     """The accumulators of the tile stay in registers throughout these."""
+    distant: list[Address]
+    """The loads of a contraction that are too large to stay in cache, and so are prefetched."""
 
     @property
     def task_count(self) -> int:
@@ -65,6 +69,9 @@ class _Scheduler:
             self.units[kernel.lane] = self.lanes
             if not kernel.needs_masks:
                 self.extents[kernel.lane] = round_up(kernel.lane.extent, self.lanes)
+        self.whole = dict(self.extents)
+        if kernel.share is not None:
+            self.extents[kernel.share.axis] = kernel.share.rows
         self.free = [axis for axis in kernel.axes if axis not in kernel.reduced]
 
     def schedule(self) -> Schedule:
@@ -78,7 +85,13 @@ class _Scheduler:
         if not kernel.factors:
             reduction.sort(key=self._stride, reverse=True)
         tasks, outer = self._cut_into_tasks([Loop(axis, steps[axis]) for axis in order])
-        return Schedule(self.extents, tasks, outer, [Loop(a, steps[a]) for a in reduction])
+        distant = [
+            x
+            for x in kernel.loads
+            if (kernel.factors and self._bytes(x, self.whole) > DISTANT_BYTES)
+            or (kernel.factors and any(a.number == TIME for a in x.location.linear.axes))
+        ]
+        return Schedule(self.whole, tasks, outer, [Loop(a, steps[a]) for a in reduction], distant)
 
     def _count(self, axis: Axis, step: int | None = None) -> int:
         return math.ceil(self.extents[axis] / (step or self.units[axis]))
@@ -213,6 +226,8 @@ class _Scheduler:
 
     def _cut_into_tasks(self, loops: list[Loop]) -> tuple[list[Loop], list[Loop]]:
         kernel = self.kernel
+        if kernel.share is not None:
+            return [Loop(*kernel.share)], loops
         vectors = math.prod(map(self._count, kernel.axes))
         cycles = vectors * (
             0.5 if kernel.factors else len(kernel.addresses) + 0.4 * len(kernel.operations)

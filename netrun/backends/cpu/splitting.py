@@ -17,6 +17,8 @@ from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, Store, Term, 
 
 PART_FLOATS = 128 * 1024
 """How much one part may read: half of a typical L2 cache."""
+SHORTEST_PRODUCT = 512
+"""A product with a scalar operand rereads little, so it gains only if its sum is long."""
 
 
 def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
@@ -30,6 +32,8 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
     read = sum(load.buffer.size for load in nest.loads if axis in axes_in(load.index))
     # The partial sums must stay small beside the data, or writing them is the greater cost.
     parts = min(math.ceil(read / PART_FLOATS), read // (4 * target.size))
+    if nest.totals == ["dot"] and nest.lane not in nest.reduced:
+        parts = min(parts, math.prod(axis.extent for axis in nest.reduced) // SHORTEST_PRODUCT)
     length = round_up(math.ceil(axis.extent / max(parts, 1)), lanes if axis == nest.lane else 1)
     if length >= axis.extent:
         yield nest
