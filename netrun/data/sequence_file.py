@@ -1,5 +1,6 @@
 """Reads sequences of different lengths from a NumPy `.npz` file. Nothing is ever unpickled."""
 
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -73,7 +74,7 @@ def _read_array(archive: np.lib.npyio.NpzFile, name: str, path: Path) -> np.ndar
         )
     try:
         array = np.asarray(archive[name])
-    except ValueError as error:
+    except (ValueError, tokenize.TokenError) as error:
         message = f"`{name}` in `{path}` is not a plain array: {error}"
         raise NetrunError(message, help=_SAVE_HELP) from error
     if array.dtype.kind not in "biuf":
