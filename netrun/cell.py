@@ -108,6 +108,12 @@ class Cell:
         for follower in self._followers:
             follower.resize(shape)
 
+    def restart(self, shape: Shape) -> None:
+        """Become zeros of this shape, unless that is the shape already."""
+        if shape != self.shape:
+            self.resize(shape)
+            self.overwrite()[...] = 0
+
 
 class _Lease:
     """The owner of a lent array: NumPy keeps it alive as long as any view of that array lives.

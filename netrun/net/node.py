@@ -83,9 +83,7 @@ class Node:
                     help="give the top a name of its own",
                 )
         for cell, state in zip(layer.states, graph.states, strict=False):
-            if cell.shape != state.shape:
-                cell.resize(state.shape)
-                cell.overwrite()[...] = 0
+            cell.restart(state.shape)
         return graph
 
     def _trace_forward(self, tracer: Tracer) -> None:
@@ -93,6 +91,7 @@ class Node:
         assert isinstance(layer, CompiledLayer)
         graph = self._trace(layer, [blob.shape for blob in self.bottoms])
         cells = self._input_cells(layer, graph)
+        tracer.carried.update((cells[state], state.shape) for state in graph.states)
         given = {symbol: tracer.read(cell).reshape(*symbol.shape) for symbol, cell in cells.items()}
         results = {
             **{blob.data_cell: top for blob, top in zip(self.tops, graph.tops, strict=False)},

@@ -28,6 +28,8 @@ class Tracer:
         self.checks: list[Check] = []
         self.assumed: dict[Cell, Shape] = {}
         """The shapes for which the trace holds."""
+        self.carried: dict[Cell, Shape] = {}
+        """Layers' states. These follow the other shapes, and start again from 0 if that changes."""
 
     def read(self, cell: Cell) -> Value:
         if cell in self.results:
@@ -35,7 +37,7 @@ class Tracer:
         if cell not in self.inputs:
             self.inputs[cell] = placeholder(cell.role, cell.shape, DType(cell.dtype))
             leader = cell.leader or cell
-            if leader not in self.results:
+            if leader not in self.results and leader not in self.carried:
                 self.assumed[leader] = leader.shape
         return self.inputs[cell]
 
@@ -62,7 +64,7 @@ class Plan:
     MAX_VARIANTS = 4
 
     def __init__(self, tracer: Tracer, backend: Backend) -> None:
-        self.assumed, self._backend = tracer.assumed, backend
+        self.assumed, self._carried, self._backend = tracer.assumed, tracer.carried, backend
         alarm = sum((reduce_sum(to_float(c.failed)) for c in tracer.checks), full((), 0))
         checked = [value for check in tracer.checks for value in (check.failed, check.culprit)]
         new = simplify([*tracer.order, alarm, *checked])
@@ -91,6 +93,8 @@ class Plan:
 
     def run(self, observable: bool) -> None:
         """Run once. Unless it is `observable`, nobody looks at the blobs before the next run."""
+        for cell, shape in self._carried.items():
+            cell.restart(shape)
         collect(self._inputs)
         delivered = []
         for cell, value in self._results.items():
