@@ -3,6 +3,8 @@
 With bytes for symbols there is no vocabulary to store, and one net fits every text.
 """
 
+import codecs
+import unicodedata
 from functools import partial
 from pathlib import Path
 
@@ -62,7 +64,7 @@ def open_text(layer: caffe_pb2.LayerParameter, place: Place) -> Feed:
 
 
 def read_source(param: caffe_pb2.TextDataParameter, place: Place) -> bytes:
-    """Return the whole text as UTF-8, with `\\n` for line ends and no byte order mark."""
+    """Return the whole text as composed UTF-8, with `\\n` for line ends and no byte order mark."""
     if param.source == PYTHON_REFERENCE:
         return _python_reference().encode()
     path = place.at("source").find(param.source, "text file")
@@ -76,7 +78,8 @@ def read_source(param: caffe_pb2.TextDataParameter, place: Place) -> bytes:
 
 def _read_file(path: Path, encoding: str) -> bytes:
     try:
-        text = path.read_text(encoding).removeprefix("\ufeff").encode()
+        text = unicodedata.normalize("NFC", path.read_text(encoding)).encode()
+        text = text.removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise NetrunError(f"cannot read `{path}`: {error.strerror}") from error
     except UnicodeError as error:

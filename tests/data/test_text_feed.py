@@ -84,6 +84,7 @@ CLEAN = "café\n\n\t“x”\n"
         pytest.param("\ufeff" + CLEAN, "", id="bom"),
         pytest.param(CLEAN.replace("\n", "\r\n"), "", id="crlf"),
         pytest.param(CLEAN.replace("\n", "\r"), "", id="cr"),
+        pytest.param(CLEAN.replace("é", "e\u0301"), "", id="decomposed"),
         pytest.param(CLEAN.encode("cp1252"), 'encoding: "cp1252"', id="windows"),
         pytest.param(CLEAN.encode("utf-16"), 'encoding: "UTF-16"', id="utf-16"),
     ],
