@@ -1,13 +1,15 @@
 """The storage behind a blob's data or diff, and the bookkeeping that lets a pass skip writing it.
 
 A compiled pass writes only the cells that somebody is known to read. It *owes* the others, and
-pays by running again when one is first read. To run again it needs its inputs as they were, so a
-cell tells its *readers* before it changes.
+pays by running again when one is first read. For that it needs its inputs as they were, so a cell
+tells the passes that *follow* it before it changes. They rely on this, and check no cell that has
+kept quiet.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Literal, Protocol
@@ -25,9 +27,12 @@ class Debtor(Protocol):
         """Write the contents of these cells."""
 
 
-class Reader(Protocol):
-    def preserve(self, cell: Cell) -> None:
-        """Copy the contents of `cell` if they may still be needed: they are about to change."""
+class Follower(Protocol):
+    def before_write(self, cell: Cell) -> None:
+        """The contents of `cell` are about to change."""
+
+    def unsettle(self) -> None:
+        """Something else about a cell has changed: its shape, its debtor, or who reads it."""
 
 
 class Cell:
@@ -38,30 +43,34 @@ class Cell:
         self.blank = 0.0
         """What fresh storage holds. It is the loss weight in the diff of a loss."""
         self.debtor: Debtor | None = None
-        self.readers: set[weakref.ref[Reader]] = set()
+        """Who has yet to write the contents. Set it with `owe`."""
         self.needed = False
         """Whether netrun itself reads it after the pass that computes it."""
         self.watched = False
         """Whether a script has looked at it."""
-        self.version = 0
-        """Grows whenever the contents may have changed."""
+        self.followers: tuple[weakref.ref[Follower], ...] = ()
         self.leader = leader
-        """The cell whose shape this one follows."""
-        self._followers: list[Cell] = []
-        self._storage = np.empty(0, dtype)
+        """The cell whose shape this one has."""
+        self._led: list[Cell] = []
+        self._storage: np.ndarray | None = None
         self._array: np.ndarray | None = None
-        self._lease: weakref.ref[_Lease] | None = None
+        self._owner: object = None
+        self._own_references = sys.maxsize
         if leader is not None:
-            leader._followers.append(self)
+            leader._led.append(self)
 
     @property
     def array(self) -> np.ndarray:
         """The storage as it is, with no bookkeeping. It is allocated on first use."""
         if self._array is None:
             count = math.prod(self.shape)
-            if self._storage.size < count:
-                self._storage, self._lease = aligned_zeros(count, self.dtype), None
+            is_new = self._storage is None or self._storage.size < count
+            if self._storage is None or is_new:
+                self._storage = aligned_zeros(count, self.dtype)
             self._array = self._storage[:count].reshape(self.shape)
+            if is_new:
+                self._owner = self._storage.base
+                self._own_references = sys.getrefcount(self._owner)
             if self.blank:
                 self._array[...] = self.blank
         return self._array
@@ -69,7 +78,9 @@ class Cell:
     @property
     def is_lent(self) -> bool:
         """Whether a script holds an array through which it can write at any moment."""
-        return self._lease is not None and self._lease() is not None
+        # Every view refers to the array that owns the memory, even a view of a view. A weak
+        # reference to the lent array would not do: it dies while `blob.data[0]` lives.
+        return sys.getrefcount(self._owner) > self._own_references
 
     def read(self) -> np.ndarray:
         """Return the contents, which the caller must not change."""
@@ -77,36 +88,56 @@ class Cell:
             self.debtor.pay([self])
         return self.array
 
-    def overwrite(self) -> np.ndarray:
+    def overwrite(self, writer: Follower | None = None) -> np.ndarray:
         """Return the storage, all of which the caller is about to write."""
-        while self.readers:
-            if (reader := self.readers.pop()()) is not None:
-                reader.preserve(self)
-        self.debtor = None
-        self.version += 1
-        return self.array
+        for reference in self.followers:
+            follower = reference()
+            if follower is not writer and follower is not None:
+                follower.before_write(self)
+        if self.debtor is not None:
+            self.owe(None)
+        return self.array if self._array is None else self._array
 
     def lend(self) -> np.ndarray:
         """Return the contents as a live array that a script may keep and write to."""
-        self.watched = True
-        self.read()
-        array = self.overwrite()
-        lease = None if self._lease is None else self._lease()
-        if lease is None:
-            lease = _Lease(self._storage)
-            self._lease = weakref.ref(lease)
-        return np.asarray(lease)[: array.size].reshape(array.shape)
+        if self.debtor is not None or not self.watched:
+            self.watch()
+            self.read()
+        return self.overwrite().view()
+
+    def watch(self) -> None:
+        if not self.watched:
+            self.watched = True
+            self._unsettle()
+
+    def need(self) -> None:
+        if not self.needed:
+            self.needed = True
+            self._unsettle()
+
+    def owe(self, debtor: Debtor | None) -> None:
+        if debtor is not self.debtor:
+            self.debtor = debtor
+            self._unsettle()
+
+    def follow(self, follower: Follower) -> None:
+        if (reference := weakref.ref(follower)) not in self.followers:
+            self._unsettle()
+            self.followers = (*(x for x in self.followers if x() is not None), reference)
+
+    def unfollow(self, follower: Follower) -> None:
+        self.followers = tuple(x for x in self.followers if x() not in (None, follower))
 
     def resize(self, shape: Shape) -> None:
         """Change the shape. As in Caffe, the flat contents stay unless the storage must grow."""
         if shape == self.shape:
             return
-        if self.readers:
+        self._unsettle()
+        if self._array is not None:
             self.overwrite()
         self.shape, self._array, self.debtor = shape, None, None
-        self.version += 1
-        for follower in self._followers:
-            follower.resize(shape)
+        for cell in self._led:
+            cell.resize(shape)
 
     def restart(self, shape: Shape) -> None:
         """Become zeros of this shape, unless that is the shape already."""
@@ -114,15 +145,10 @@ class Cell:
             self.resize(shape)
             self.overwrite()[...] = 0
 
-
-class _Lease:
-    """The owner of a lent array: NumPy keeps it alive as long as any view of that array lives.
-
-    A weak reference to the array itself would not tell, because views skip over it.
-    """
-
-    def __init__(self, storage: np.ndarray) -> None:
-        self.storage, self.__array_interface__ = storage, storage.__array_interface__
+    def _unsettle(self) -> None:
+        for reference in self.followers:
+            if (follower := reference()) is not None:
+                follower.unsettle()
 
 
 def collect(cells: Iterable[Cell]) -> None:
@@ -130,7 +156,7 @@ def collect(cells: Iterable[Cell]) -> None:
     debts: dict[Debtor, list[Cell]] = {}
     for cell in cells:
         if cell.debtor is not None:
-            cell.needed = True
+            cell.need()
             debts.setdefault(cell.debtor, []).append(cell)
     for debtor, owed in debts.items():
         debtor.pay(owed)

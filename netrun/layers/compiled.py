@@ -155,7 +155,7 @@ class CompiledLayer(BaseLayer):
             blob.data_cell.overwrite()[...] = self._inline_weights(number, shape)
         elif filler is not None:
             # Owed, not filled: most nets load their weights and never need the random ones.
-            blob.data_cell.debtor = Filler(self, filler, shape, at)
+            blob.data_cell.owe(Filler(self, filler, shape, at))
         return blob
 
     def _inline_weights(self, number: int, shape: Shape) -> np.ndarray:

@@ -30,7 +30,7 @@ class HDF5Output(HostLayer):
         self._path = Path(name).absolute()
         self._row_shapes: list[tuple[int, ...]] = []
         for blob in bottom:
-            blob.data_cell.needed = True
+            blob.data_cell.need()
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         # Caffe writes four axes, however few the blob has.

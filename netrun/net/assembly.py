@@ -14,7 +14,7 @@ from netrun.formats.diagnostics import Place
 from netrun.layers.base import BaseLayer, HostLayer
 from netrun.net.node import Node
 from netrun.net.pipeline import Pipeline, Step, Traced
-from netrun.net.plan import Tracer
+from netrun.net.tracer import Tracer
 from netrun.net.wiring import Entry, wire
 from netrun.proto import caffe_pb2
 
@@ -74,7 +74,7 @@ class Assembly:
         self.outputs = sorted(unread)
         self.inputs = [n for x in self.nodes if x.layer.type == "Input" for n in x.top_names]
         for blob in [self.blobs[name] for name in self.outputs] + [b for b, _ in self.losses()]:
-            blob.data_cell.needed = True
+            blob.data_cell.need()
         self._mark_changes_in_place()
         self._mark_gradient_paths()
         if spec.force_backward:

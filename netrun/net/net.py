@@ -21,6 +21,7 @@ from netrun.layers.python import PythonLayer
 from netrun.net import batches
 from netrun.net import weights as weight_io
 from netrun.net.assembly import Assembly, Hook
+from netrun.net.call import Call
 from netrun.proto import caffe_pb2
 
 log = logging.getLogger("netrun")
@@ -128,14 +129,12 @@ class Net:
 
         Return live arrays of the outputs (or of the tops of `end`) and of `blobs`.
         """
-        first, last = self._layer_number(start, 0), self._layer_number(end, len(self.layers) - 1)
-        wanted = self._named(self.outputs if end is None else self.top_names[end], blobs)
-        for blob in wanted.values():
-            blob.data_cell.watched = True
-        for blob, array in self._check_arrays(inputs, self.inputs, "input"):
-            blob.data_cell.overwrite()[...] = array
-        self._run_forward(first, last)
-        return {name: blob.data for name, blob in wanted.items()}
+        whole = blobs is None and start is None and end is None
+        call = self._whole_forward if whole else self._forward_call(blobs, start, end)
+        if inputs:
+            for blob, array in self._check_arrays(inputs, self.inputs, "input"):
+                blob.data_cell.overwrite()[...] = array
+        return call.run()
 
     def backward(
         self,
@@ -148,14 +147,12 @@ class Net:
 
         Return live arrays of the diffs of the inputs (or of the bottoms of `end`) and of `diffs`.
         """
-        last, first = self._layer_number(start, len(self.layers) - 1), self._layer_number(end, 0)
-        wanted = self._named(self.inputs if end is None else self.bottom_names[end], diffs)
-        for blob in wanted.values():
-            blob.diff_cell.watched = True
-        for blob, array in self._check_arrays(output_diffs, self.outputs, "output"):
-            blob.diff_cell.overwrite()[...] = array
-        self._backward(last, first)
-        return {name: blob.diff for name, blob in wanted.items()}
+        whole = diffs is None and start is None and end is None
+        call = self._whole_backward if whole else self._backward_call(diffs, start, end)
+        if output_diffs:
+            for blob, array in self._check_arrays(output_diffs, self.outputs, "output"):
+                blob.diff_cell.overwrite()[...] = array
+        return call.run()
 
     def forward_all(
         self, blobs: Sequence[str] | None = None, **inputs: ArrayLike
@@ -274,11 +271,38 @@ class Net:
     def _forward(self, first: int, last: int) -> float:
         """Run the layers of these numbers, and return their share of the loss."""
         self._check_range(first, last)
-        self._run_forward(first, last)
+        Call.forward(self.assembly, first, last, {}).run()
         return self.assembly.loss(first, last)
 
     def _backward(self, last: int, first: int) -> None:
         self._check_range(first, last)
+        self._warn_if_nothing_runs_backward()
+        Call.backward(self.assembly, first, last, {}).run()
+
+    @cached_property
+    def _whole_forward(self) -> Call:
+        return self._forward_call(None, None, None)
+
+    @cached_property
+    def _whole_backward(self) -> Call:
+        return self._backward_call(None, None, None)
+
+    def _forward_call(
+        self, blobs: Sequence[str] | None, start: str | None, end: str | None
+    ) -> Call:
+        first, last = self._layer_number(start, 0), self._layer_number(end, len(self.layers) - 1)
+        wanted = self._named(self.outputs if end is None else self.top_names[end], blobs)
+        return Call.forward(self.assembly, first, last, wanted)
+
+    def _backward_call(
+        self, diffs: Sequence[str] | None, start: str | None, end: str | None
+    ) -> Call:
+        last, first = self._layer_number(start, len(self.layers) - 1), self._layer_number(end, 0)
+        wanted = self._named(self.inputs if end is None else self.bottom_names[end], diffs)
+        self._warn_if_nothing_runs_backward()
+        return Call.backward(self.assembly, first, last, wanted)
+
+    def _warn_if_nothing_runs_backward(self) -> None:
         net = self.assembly
         if not self._has_warned and not any(node.runs_backward for node in net.nodes):
             self._has_warned = True
@@ -287,11 +311,6 @@ class Net:
                 "Add `force_backward: true` at the top of the prototxt",
                 "no param can learn from the loss" if any(net.losses()) else "the net has no loss",
             )
-        net.pipeline(("backward", first, last), lambda: net.backward_steps(first, last)).run()
-
-    def _run_forward(self, first: int, last: int) -> None:
-        net = self.assembly
-        net.pipeline(("forward", first, last), lambda: net.forward_steps(first, last)).run()
 
     def _add_hook(self, hooks: list[Hook], hook: Hook) -> None:
         if not callable(hook):

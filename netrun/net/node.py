@@ -14,7 +14,7 @@ from netrun.compiler.value import placeholder
 from netrun.layers.base import BaseLayer, HostLayer
 from netrun.layers.compiled import CompiledLayer, LayerGraph
 from netrun.net.pipeline import Step, Traced
-from netrun.net.plan import Tracer
+from netrun.net.tracer import Tracer
 
 
 @dataclass(eq=False)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from netrun.backends.base import Backend
-from netrun.net.plan import Plan, Tracer
+from netrun.net.plan import Plan
+from netrun.net.tracer import Tracer
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Pipeline:
         """
         for stage in self._stages:
             if isinstance(stage, _Stretch):
-                stage.plan().run(observable or stage is not self._stages[-1])
+                plan = stage.plans[0] if stage.plans and stage.plans[0].settled else stage.plan()
+                plan.run(observable or stage is not self._stages[-1])
             else:
                 stage()
 
@@ -49,10 +51,11 @@ class _Stretch:
 
     def __init__(self, steps: list[Traced], backend: Backend) -> None:
         self._steps, self._backend = steps, backend
-        self._plans: list[Plan] = []
+        self.plans: list[Plan] = []
 
     def plan(self) -> Plan:
-        for plan in self._plans:
+        """Return the plan for the present shapes, and make it the first."""
+        for plan in self.plans:
             if all(cell.shape == shape for cell, shape in plan.assumed.items()):
                 break
         else:
@@ -60,9 +63,9 @@ class _Stretch:
             for step in self._steps:
                 step.trace(tracer)
             plan = Plan(tracer, self._backend)
-        if self._plans[:1] != [plan]:
-            for former in self._plans[:1]:
+        if self.plans[:1] != [plan]:
+            for former in self.plans[:1]:
                 former.release()
-            others = [other for other in self._plans if other is not plan]
-            self._plans = [plan, *others][: self.MAX_PLANS]
+            others = [other for other in self.plans if other is not plan]
+            self.plans = [plan, *others][: self.MAX_PLANS]
         return plan

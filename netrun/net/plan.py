@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,57 +9,31 @@ import numpy as np
 
 from netrun.backends.array import ArrayBackend
 from netrun.backends.base import Backend, Executable, Run
-from netrun.cell import Cell, Reader, Shape, collect
-from netrun.compiler import DType, Value, full, reduce_sum, to_float
+from netrun.cell import Cell, collect
+from netrun.compiler import Value, full, reduce_sum, to_float
 from netrun.compiler.graph import Function, inputs_of, simplify, substitute
 from netrun.compiler.value import placeholder
 from netrun.errors import NetrunError
 from netrun.layers.compiled import Check
-
-
-class Tracer:
-    """Follows steps symbolically, and records what they make of each cell."""
-
-    def __init__(self) -> None:
-        self.inputs: dict[Cell, Value] = {}
-        self.results: dict[Cell, Value] = {}
-        self.order: list[Value] = []
-        self.checks: list[Check] = []
-        self.assumed: dict[Cell, Shape] = {}
-        """The shapes for which the trace holds."""
-        self.carried: dict[Cell, Shape] = {}
-        """Layers' states. These follow the other shapes, and start again from 0 if that changes."""
-
-    def read(self, cell: Cell) -> Value:
-        if cell in self.results:
-            return self.results[cell]
-        if cell not in self.inputs:
-            self.inputs[cell] = placeholder(cell.role, cell.shape, DType(cell.dtype))
-            leader = cell.leader or cell
-            if leader not in self.results and leader not in self.carried:
-                self.assumed[leader] = leader.shape
-        return self.inputs[cell]
-
-    def write(self, cell: Cell, value: Value) -> None:
-        cell.resize(value.shape)
-        self.results[cell] = value if cell.dtype != "float32" else to_float(value)
-        self.order.append(self.results[cell])
+from netrun.net.tracer import Tracer
 
 
 @dataclass
 class _Variant:
-    """The plan compiled to deliver some of its results and owe the rest."""
+    """The plan as it is when it delivers some of its results and owes the rest."""
 
+    delivered: tuple[Cell, ...]
     owed: list[Cell]
-    executable: Executable
     replay_inputs: dict[Cell, list[Value]]
     """The placeholders that the owed results depend on, by the cell that holds them."""
+    executable: Executable | None = None
     arrays: list[np.ndarray] = field(default_factory=list)
     run: Run | None = None
-    steady_version: int = -1
 
 
 class Plan:
+    """It is `settled` while none of its cells has changed in anything but contents."""
+
     MAX_VARIANTS = 4
 
     def __init__(self, tracer: Tracer, backend: Backend) -> None:
@@ -84,54 +57,104 @@ class Plan:
             for cell, value in self._results.items()
             if cell in self._inputs
         }
-        self._steady = [c for c in self._inputs if c.role == "weights" and c not in self._state]
+        self._steady = {c for c in self._inputs if c.role == "weights" and c not in self._state}
         self._variants: dict[tuple[Cell, ...], _Variant] = {}
-        self._latest: _Variant | None = None
+        self._latest = _Variant((), [], {})
+        self.settled = self._observable = self._refresh = False
+        self._shared: list[Cell] = []
+        """The delivered cells that others follow too."""
+        self._overwritten: list[Cell] = []
+        """The state that a replay needs as it was."""
+        self._touched: set[Cell] = set()
+        """The inputs that may have been lent."""
         self._saved: dict[Value, np.ndarray] = {}
         self._replays = 0
-        self._reference: weakref.ref[Reader] = weakref.ref(self)
 
     def run(self, observable: bool) -> None:
         """Run once. Unless it is `observable`, nobody looks at the blobs before the next run."""
-        for cell, shape in self._carried.items():
-            cell.restart(shape)
-        collect(self._inputs)
-        delivered = []
-        for cell, value in self._results.items():
-            cell.debtor = None
-            if cell.shape != value.shape:
-                cell.resize(value.shape)
-            if cell.needed or (observable and cell.watched) or cell in self._state:
-                delivered.append(cell)
-        variant = self._latest = self._variant(tuple(delivered))
-        arrays = [cell.array for cell in self._inputs] + [cell.overwrite() for cell in delivered]
-
+        if not self.settled or observable is not self._observable:
+            self._settle(observable)
         self._saved, self._replays = {}, 0
-        for cell in variant.owed:
-            cell.debtor = self
-        if observable:
-            for cell in variant.replay_inputs.keys() & self._state.keys():
-                self._save(cell, self._inputs[cell])
-        if not self._execute(variant, arrays):
+        for cell in self._shared:
+            cell.overwrite(self)
+        for cell in self._overwritten:
+            self._save(cell, self._inputs[cell])
+        assert self._latest.run is not None
+        succeeded, self._refresh = self._latest.run(self._refresh), False
+        if not succeeded:
             # Nothing was written, so all but the state is owed: a script may look for the cause.
             self._owe(self._variant(tuple(self._state)))
+            self.settled, self._observable = False, True
+            self._touched = set(self._inputs)
+        if self._touched:
+            touched, self._touched = self._touched, set()
+            for cell in touched:
+                # A lent array can be written to at any moment, with no warning.
+                if cell.is_lent:
+                    self.before_write(cell)
+        if not succeeded:
             raise self._explain_alarm()
-        if observable:
-            self._owe(variant)
 
     def release(self) -> None:
         """Free the memory that only the next run would use."""
+        self.settled = False
         for variant in self._variants.values():
             variant.run, variant.arrays = None, []
 
-    def preserve(self, cell: Cell) -> None:
-        if self._latest is not None and any(c.debtor is self for c in self._latest.owed):
-            for symbol in self._latest.replay_inputs.get(cell, ()):
-                self._save(cell, symbol)
+    def unsettle(self) -> None:
+        self.settled = False
+
+    def before_write(self, cell: Cell) -> None:
+        if cell in self._inputs:
+            self._touched.add(cell)
+            self._refresh = self._refresh or cell in self._steady
+            if not self.settled and not any(c.debtor is self for c in self._latest.owed):
+                cell.unfollow(self)
+                self._refresh = True
+            elif self._observable:
+                for symbol in self._latest.replay_inputs.get(cell, ()):
+                    self._save(cell, symbol)
+
+    def _settle(self, observable: bool) -> None:
+        """Decide what to deliver, and get everything ready for as long as nothing changes."""
+        for cell, shape in self._carried.items():
+            cell.restart(shape)
+        collect(self._inputs)
+        for cell, value in self._results.items():
+            cell.resize(value.shape)
+        variant = self._variant(
+            tuple(
+                cell
+                for cell in self._results
+                if cell.needed or (observable and cell.watched) or cell in self._state
+            )
+        )
+        for cell in (*self.assumed, *self._carried, *self._inputs, *self._results):
+            cell.follow(self)
+        self._bind(variant)
+        self._owe(variant)
+        self._shared = [cell for cell in variant.delivered if len(cell.followers) > 1]
+        self._overwritten = [c for c in self._state if observable and c in variant.replay_inputs]
+        self._touched = set(self._inputs)
+        self.settled, self._observable = True, observable
+
+    def _bind(self, variant: _Variant) -> None:
+        if variant.executable is None:
+            variant.executable = self._backend.compile(self._function(variant.delivered))
+        inputs = [cell.array for cell in self._inputs]
+        outputs = [cell.overwrite(self) for cell in variant.delivered]
+        if variant.run is None or list(map(id, inputs + outputs)) != list(map(id, variant.arrays)):
+            variant.run, variant.arrays = variant.executable.bind(inputs, outputs), inputs + outputs
+        # Only the variant that ran last is known to have seen the steady inputs as they are.
+        self._refresh = self._refresh or variant is not self._latest
+
+    def _owe(self, variant: _Variant) -> None:
+        self._latest = variant
+        for cell in variant.owed:
+            cell.owe(self)
 
     def pay(self, cells: Sequence[Cell]) -> None:
         """Run again, on the inputs as they were, for the sake of these cells alone."""
-        assert self._latest is not None
         self._replays += 1
         if self._replays > 1:
             # The script is going through the blobs, and one replay for each would be quadratic.
@@ -145,17 +168,6 @@ class Plan:
         executable = self._backend.compile(Function(inputs, outputs))
         executable.bind(arrays, [cell.overwrite() for cell in cells])()
 
-    def _owe(self, variant: _Variant) -> None:
-        """Keep what a replay needs, until the next run."""
-        self._latest = variant
-        for cell in variant.owed:
-            cell.debtor = self
-        for cell in variant.replay_inputs:
-            if cell.is_lent:
-                self.preserve(cell)
-            else:
-                cell.readers.add(self._reference)
-
     def _replayed(self, cells: Sequence[Cell]) -> list[Value]:
         """Return the results for `cells`, taking from the new state whatever it already holds."""
         updated = {self._results[cell]: symbol for cell, symbol in self._state.items()}
@@ -163,7 +175,6 @@ class Plan:
         return substitute([self._results[cell] for cell in cells], computed)
 
     def _save(self, cell: Cell, symbol: Value) -> None:
-        assert self._latest is not None
         if symbol not in self._saved and symbol in self._latest.replay_inputs[cell]:
             self._saved[symbol] = cell.array.copy()
 
@@ -171,7 +182,6 @@ class Plan:
         if delivered not in self._variants:
             if len(self._variants) >= self.MAX_VARIANTS:
                 del self._variants[next(iter(self._variants))]
-            executable = self._backend.compile(self._function(delivered))
             written = set(delivered)
             owed = [cell for cell in self._results if cell not in written]
             needed = set(inputs_of(self._replayed(owed)))
@@ -179,7 +189,7 @@ class Plan:
             for cell, symbol in (*self._inputs.items(), *self._state.items()):
                 if symbol in needed:
                     replay_inputs.setdefault(cell, []).append(symbol)
-            self._variants[delivered] = _Variant(owed, executable, replay_inputs)
+            self._variants[delivered] = _Variant(delivered, owed, replay_inputs)
         return self._variants[delivered]
 
     def _function(self, delivered: Sequence[Cell]) -> Function:
@@ -192,17 +202,6 @@ class Plan:
             steady=frozenset(numbers[cell] for cell in self._steady),
             order=self._order,
         )
-
-    def _execute(self, variant: _Variant, arrays: list[np.ndarray]) -> bool:
-        if variant.run is None or list(map(id, arrays)) != list(map(id, variant.arrays)):
-            count = len(self._inputs)
-            variant.run = variant.executable.bind(arrays[:count], arrays[count:])
-            variant.arrays, variant.steady_version = arrays, -1
-        version = sum(cell.version for cell in self._steady)
-        refresh = version != variant.steady_version
-        # A lent array may be written to after this run and dropped before the next.
-        variant.steady_version = -1 if any(cell.is_lent for cell in self._steady) else version
-        return variant.run(refresh)
 
     def _explain_alarm(self) -> NetrunError:
         given = {symbol: cell.array for cell, symbol in self._inputs.items()}

@@ -13,7 +13,7 @@ from netrun.errors import NetrunError
 from netrun.net.assembly import Assembly
 from netrun.net.node import Node
 from netrun.net.pipeline import Traced
-from netrun.net.plan import Tracer
+from netrun.net.tracer import Tracer
 
 _REMEDY = "lower `base_lr`, set `clip_gradients`, or scale the data and the fillers down"
 

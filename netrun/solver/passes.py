@@ -11,7 +11,7 @@ from netrun.errors import NetrunError
 from netrun.layers.compiled import Check
 from netrun.net.assembly import Assembly
 from netrun.net.pipeline import Step, Traced
-from netrun.net.plan import Tracer
+from netrun.net.tracer import Tracer
 from netrun.solver import divergence, report
 from netrun.solver.update import Update
 
@@ -22,7 +22,7 @@ class Passes:
     def __init__(self, net: Assembly, update: Update) -> None:
         self._net, self._update = net, update
         self._loss = Cell((), "internal")
-        self._loss.needed = True
+        self._loss.need()
 
     def whole_iteration(self, observable: bool) -> float:
         """Find the gradients and apply them in one pipeline, in which they need not be stored."""

@@ -64,7 +64,7 @@ def evaluate(
         for number, size in enumerate(sizes):
             for feed in sources:
                 feed.batch_size = size
-            forward = net.pipeline(("forward", 0, last), net.forward_steps)
+            forward = net.pipeline(f"forward 0 {last}", net.forward_steps)
             try:
                 forward.run(observable=number == len(sizes) - 1)
             except NetrunError as error:

@@ -187,7 +187,7 @@ class Solver:
             log.warning("The `poly` policy has reached 0 at `max_iter`: no more is learned.")
         if param.snapshot_diff:
             for learned in self.net.assembly.params:
-                learned.blob.diff_cell.needed = True
+                learned.blob.diff_cell.need()
         self._losses = deque(maxlen=max(param.average_loss, 1))
         for iteration in range(first, end):
             if _due(iteration, param.test_interval) and (iteration or param.test_initialization):

@@ -34,7 +34,7 @@ def time_net(net: Assembly, iterations: int) -> Timing:
     """Time a net that is not needed afterwards: it is left storing every blob."""
     # A pass computes only what is read, so the gradients have to be asked for.
     for name in net.inputs:
-        net.blobs[name].diff_cell.needed = True
+        net.blobs[name].diff_cell.need()
 
     # The order matters, because each measurement makes the passes store more.
     forward = net.pipeline("time forward", net.forward_steps).run
@@ -60,7 +60,8 @@ def log_timing(timing: Timing, iterations: int) -> None:
 
 def _time_layers(net: Assembly, iterations: int) -> list[tuple[str, float, float]]:
     for blob in net.blobs.values():
-        blob.data_cell.needed = blob.diff_cell.needed = True
+        blob.data_cell.need()
+        blob.diff_cell.need()
     numbers = range(len(net.nodes))
     steps = [partial(net.forward_steps, n, n) for n in numbers]
     steps += [partial(net.backward_steps, n, n) for n in reversed(numbers)]

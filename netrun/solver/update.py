@@ -8,7 +8,7 @@ from netrun.cell import Cell
 from netrun.compiler import Value, full, reduce_sum, sign, sqrt, where
 from netrun.compiler.value import is_constant
 from netrun.net.assembly import Param
-from netrun.net.plan import Tracer
+from netrun.net.tracer import Tracer
 from netrun.proto.caffe_pb2 import SolverParameter
 from netrun.solver.rules import Rule
 
@@ -39,7 +39,7 @@ class Update:
         """The updates so far. The pass itself counts, so Ctrl-C cannot part it from the weights."""
         self.norm = Cell((), "internal")
         """The gradients' L2 norm before the latest clipping."""
-        self.norm.needed = True
+        self.norm.need()
 
     @property
     def history(self) -> list[Cell]:

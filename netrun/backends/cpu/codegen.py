@@ -78,7 +78,7 @@ class _Generator:
             yield from self._loops(loops[1:], {**spans, axis: last})
 
     def _offsets(self, spans: Spans, along: Sequence[Axis]) -> list[dict[Axis, int]]:
-        """Return the points of a tile. The shorter side runs fastest: its loads stay in registers."""
+        """Return a tile's points. The shorter side runs fastest: its loads stay in registers."""
         steps = {axis: self.asm.lanes if axis == self.kernel.lane else 1 for axis in along}
         ranges = {axis: range(0, spans[axis].length, steps[axis]) for axis in along}
         unrolled = sorted((a for a in along if spans[a].length > 1), key=lambda a: -len(ranges[a]))

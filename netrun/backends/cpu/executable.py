@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from netrun.backends.cpu.codegen import generate
 from netrun.backends.cpu.kernel import Kernel, make_kernel
 from netrun.backends.cpu.layout import round_up
 from netrun.backends.cpu.passes import plan_nests
-from netrun.backends.cpu.pool import pool_of, thread_count
+from netrun.backends.cpu.pool import runner, thread_count
 from netrun.backends.cpu.runtime import STEP_WORDS, chain_module
 from netrun.backends.cpu.schedule import make_schedule
 from netrun.backends.cpu.streams import share_streams
@@ -29,16 +28,15 @@ from netrun.memory import CACHE_LINE, aligned_zeros
 class CpuBackend:
     def __init__(self) -> None:
         self.target, self.threads = host_target(), thread_count()
-        self._arena = aligned_zeros(0, "uint8")
+        self.arena = aligned_zeros(0, "uint8")
+        """Scratch memory. All executables share it, since it keeps nothing between runs."""
 
     def compile(self, function: Function) -> CpuExecutable:
         return CpuExecutable(self, function)
 
-    def arena(self, size: int) -> np.ndarray:
-        """Return scratch memory. All executables share it, since it keeps nothing between runs."""
-        if self._arena.size < size:
-            self._arena = aligned_zeros(size, "uint8")
-        return self._arena
+    def reserve(self, size: int) -> None:
+        if self.arena.size < size:
+            self.arena = aligned_zeros(size, "uint8")
 
 
 class Step(NamedTuple):
@@ -102,18 +100,19 @@ class BoundExecutable:
     def __init__(self, executable: CpuExecutable, arrays: Sequence[np.ndarray]) -> None:
         self._executable, self._arrays = executable, arrays
         self._kept = {b: aligned_zeros(size, "uint8") for b, size in executable.kept.items()}
-        self._parallel = any(launch.tasks > 1 for launch in executable.launches)
-        self._arena: weakref.ref[np.ndarray] | None = None
+        self._backend = executable.backend
+        self._backend.reserve(executable.arena_size)
+        self._link(self._backend.arena)
         self._is_set_up = False
 
     def __call__(self, refresh: bool = True) -> bool:
-        executable, backend = self._executable, self._executable.backend
-        arena = backend.arena(executable.arena_size)
-        if self._arena is None or self._arena() is not arena:
-            self._link(arena)
-        first = self._main if self._is_set_up and not refresh else self._first
+        backend = self._backend
+        # The arena only ever grows, so one of the same size is the same one.
+        if backend.arena.size != self._arena_size:
+            self._link(backend.arena)
+        run = self._run_main if self._is_set_up and not refresh else self._run_all
         self._is_set_up = True
-        return pool_of(backend.threads).run(first, self._end, self._parallel)
+        return not run()
 
     def _link(self, arena: np.ndarray) -> None:
         """Write the tables of addresses that the native code reads."""
@@ -142,9 +141,11 @@ class BoundExecutable:
                     body = [Step(chain, self._table(self._table(body))[0], tasks, 0, 0)]
             steps += body
 
-        self._first, self._end = self._table(steps)
-        self._main = self._first + 8 * STEP_WORDS * sum(x.nest.stage == "setup" for x in launches)
-        self._arena = weakref.ref(arena)
+        first, end = self._table(steps)
+        main = first + 8 * STEP_WORDS * sum(x.nest.stage == "setup" for x in launches)
+        threads = self._backend.threads if any(step.tasks > 1 for step in steps) else 1
+        self._run_all, self._run_main = runner(first, end, threads), runner(main, end, threads)
+        self._arena_size = arena.size
 
     def _table(self, words: Sequence[int] | Sequence[Step]) -> tuple[int, int]:
         """Put words into memory that lasts until the next link, and return its start and end."""

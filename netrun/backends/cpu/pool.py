@@ -9,6 +9,7 @@ import math
 import os
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,22 +40,33 @@ def thread_count() -> int:
     return cores or 1
 
 
-class Pool:
-    def __init__(self, threads: int) -> None:
-        target = host_target()
-        address = jit.load("runtime", target, lambda name: runtime.runtime_module(name, target))
-        self._entry = _ENTRY(address)
-        self._threads = threads
-        self._in_use = threading.Lock()
-        self._address: int | None = None
+def runner(first_step: int, end: int, threads: int) -> Callable[[], int]:
+    """Return a function that runs a table of steps, and returns 1 if a flag stopped it."""
+    if first_step == end:
+        return int
+    if threads == 1:
+        return functools.partial(_entry(), None, 0, first_step, end)
+    return lambda: _pool(threads).run(first_step, end)
 
-    def run(self, first_step: int, end: int, parallel: bool) -> bool:
-        """Run a table of steps, given by its addresses. Return False if a flag stopped it."""
+
+@functools.cache
+def _entry() -> Callable[..., int]:
+    target = host_target()
+    return _ENTRY(jit.load("runtime", target, lambda name: runtime.runtime_module(name, target)))
+
+
+class _Pool:
+    def __init__(self, threads: int) -> None:
+        self._entry, self._threads = _entry(), threads
+        self._in_use = threading.Lock()
+        self._address = self._start()
+
+    def run(self, first_step: int, end: int) -> int:
         # A second caller runs alone rather than wait: it is keeping a core busy in any case.
-        if not parallel or self._threads == 1 or not self._in_use.acquire(blocking=False):
-            return not self._entry(None, 0, first_step, end)
+        if not self._in_use.acquire(blocking=False):
+            return self._entry(None, 0, first_step, end)
         try:
-            return not self._entry(self._address or self._start(), 0, first_step, end)
+            return self._entry(self._address, 0, first_step, end)
         finally:
             self._in_use.release()
 
@@ -79,7 +91,6 @@ class Pool:
             hold(lock, 0)
             words[runtime.THREAD_BASE + runtime.THREAD_WORDS * thread + runtime.LOCK] = lock
         address: int = words.ctypes.data
-        self._address = address
         for thread in range(1, self._threads):
             arguments = (address, thread, None, None)
             threading.Thread(target=self._entry, args=arguments, name="netrun", daemon=True).start()
@@ -93,10 +104,10 @@ def _yield_function() -> Any:
 
 
 @functools.cache
-def pool_of(threads: int) -> Pool:
-    return Pool(threads)
+def _pool(threads: int) -> _Pool:
+    return _Pool(threads)
 
 
 if hasattr(os, "register_at_fork"):
     # Threads do not survive a fork, so the child starts its own.
-    os.register_at_fork(after_in_child=pool_of.cache_clear)
+    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -319,7 +319,8 @@ def _load(name: str, base: str, number: int, type_: str = "i64") -> str:
 
 def _thread_word(name: str, thread: str, offset: int) -> str:
     start = _word(name + ".of_first", "%pool", THREAD_BASE + offset)
-    return f"{start}\n  %{name} = getelementptr [{THREAD_WORDS} x i64], ptr %{name}.of_first, i64 {thread}"
+    own = f"getelementptr [{THREAD_WORDS} x i64], ptr %{name}.of_first, i64 {thread}"
+    return f"{start}\n  %{name} = {own}"
 
 
 def _unclaimed(queue: str) -> str:
