@@ -91,7 +91,7 @@ CASES = {
 # fmt: on
 FORWARD_ONLY = {"Accuracy", "ArgMax", "Threshold"}
 # Caffe aborts on `force_backward` for these, so a loss weight and a learned bottom stand in for it.
-UNFORCED = {"BatchReindex", "Embed", "InfogainLoss"}
+UNFORCED = {"BatchReindex", "Embed", "Filter", "InfogainLoss"}
 
 
 def build(caffe, name, size):

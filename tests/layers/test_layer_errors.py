@@ -168,7 +168,7 @@ ERRORS = [
     (E("LSTM", FIVE, (9,), (9,)), "first bottom of shape (T, N, ...)", X0),
     (E("LSTM", FIVE, (0, 3, 4), (0, 3)), "T from 1 to 100,000", X0),
     (E("LSTM", FIVE, (100_001, 1, 1), (100_001, 1)), "T from 1 to 100,000", X0),
-    (E("LSTM", FIVE, (9, 3), CONT), "its bottom has the shape 9x3", "recurrent_param"),
+    (E("LSTM", FIVE, (9, 3), CONT), "an Embed layer", X0),
     (E("GRU", FIVE, SEQUENCES, CONT.T), "flags of shape (T, N), which is 9x3", X1),
     (E("RNN", FIVE, SEQUENCES, CONT, (2, 4)), "one entry for each of its 3 streams", X2),
     (E("LSTM", FIVE, SEQUENCES, CONT, STATE, STATE), "need `expose_hidden: true`", X0),

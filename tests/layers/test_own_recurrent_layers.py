@@ -235,7 +235,6 @@ def test_a_mistake_in_the_subnet_is_named(kind, words):
         example(kind, settings=FIVE).net()
 
 
-@pytest.mark.xfail(reason="RecurrentLayer does not check that its hooks agree")
 @pytest.mark.parametrize(
     "kind",
     [
@@ -247,3 +246,28 @@ def test_a_mistake_in_the_subnet_is_named(kind, words):
 def test_hooks_that_disagree_about_the_states_are_an_error(kind):
     with pytest.raises(netrun.NetrunError, match="state"):
         example(kind, settings=FIVE).net()
+
+
+@pytest.mark.parametrize("steps", [3, 12])
+def test_params_for_each_step_fix_the_number_of_steps(steps):
+    net = example(ParamsForEachStep, settings=FIVE).net()
+    net.blobs["x0"].reshape(steps, 3, 4)
+    net.blobs["x1"].reshape(steps, 3)
+    with pytest.raises(netrun.NetrunError, match=f"has 10 params, but needs {steps + 1} for"):
+        net.forward()
+    assert len(net.params["layer"]) == 10
+
+
+def test_statistics_that_all_steps_share_are_updated_by_each():
+    names = [{"name": name} for name in ("mean", "variance", "weight")]
+    net = example(ending_in("BatchNorm", param=names), settings=FIVE).net()
+    net.params["layer"][-1].data[...] = 0
+    net.forward()
+    assert net.params["layer"][-1].data[0] == pytest.approx(sum(0.999**t for t in range(9)))
+
+
+def test_an_inner_layer_can_stop_the_gradient():
+    net = example(ending_in("TanH", propagate_down=[False]), settings=FIVE).net()
+    top = net.forward()["y0"]
+    assert top.any()
+    assert not net.backward(y0=np.ones_like(top))["x0"].any()

@@ -103,6 +103,10 @@ class RecurrentLayer(CompiledLayer, ABC):
     def forward(self, x: Value, cont: Value, *others: Value) -> list[Value]:
         self._read_sizes(x, cont)
         names, shapes = self.recurrent_input_blob_names(), self.recurrent_input_shapes()
+        if not len(names) == len(shapes) == len(self.recurrent_output_blob_names()):
+            raise self.error(
+                "must give each state an input name, an output name and a shape", "type"
+            )
         exposed = len(names) if self.spec.recurrent_param.expose_hidden else 0
         self.has_static_input = len(others) > exposed
         self._check_counts(len(others), exposed)
@@ -120,14 +124,30 @@ class RecurrentLayer(CompiledLayer, ABC):
 
         self.unrolled_net = self._unroll(blobs)
         blobs.update(zip(names, states, strict=True))
-        subnet = Subnet(self, self.unrolled_net, blobs, self.steps)
+        subnet = self._subnet(blobs)
         tops = [subnet.blob(name) for name in self.output_blob_names()]
         finals = [subnet.blob(name) for name in self.recurrent_output_blob_names()]
+        for name, state, final in zip(names, states, finals, strict=True):
+            if final.shape != state.shape:
+                change = f"{describe_shape(state.shape)} to {describe_shape(final.shape)}"
+                raise self.error(f"changes the shape of the state `{name}` from {change}", "type")
         if exposed:
             return tops + finals
         for state, final in zip(states, finals, strict=True):
             self.update(state, final)
         return tops
+
+    def _subnet(self, blobs: dict[str, Value]) -> Subnet:
+        known = len(self.blobs)
+        subnet = Subnet(self, self.unrolled_net, blobs, self.steps)
+        if known and len(self._graph.weights) != known:
+            del self.blobs[known:]
+            raise self.error(
+                f"has {known} params, but needs {len(self._graph.weights)} for {self.steps} steps",
+                "type",
+                help="T can change only if the steps share their params, by name",
+            )
+        return subnet
 
     def _unroll(self, inputs: dict[str, Value]) -> caffe_pb2.NetParameter:
         net = caffe_pb2.NetParameter()
@@ -144,6 +164,9 @@ class RecurrentLayer(CompiledLayer, ABC):
         if x.ndim < 2 or not 1 <= x.shape[0] <= MAX_STEPS:
             needs = f"a first bottom of shape (T, N, ...), with T from 1 to {MAX_STEPS:,}"
             raise self.bad_bottom(0, x.shape, needs)
+        if x.ndim == 2:
+            hint = "an Embed layer turns a sequence of symbols into one of vectors"
+            raise self.bad_bottom(0, x.shape, "a vector for each step of each stream", hint)
         if cont.shape != x.shape[:2]:
             needs = f"continuation flags of shape (T, N), which is {describe_shape(x.shape[:2])}"
             hint = "a flag is 0 at the first step of a sequence, and 1 at the others"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from netrun.compiler import Value, narrow, scan
+from netrun.compiler import Value, narrow, scan, stop_gradient
 from netrun.compiler.graph import substitute
 from netrun.compiler.value import placeholder
 from netrun.errors import did_you_mean
@@ -33,6 +33,8 @@ class Subnet:
             self._producers.append([self._top(name, layer.name) for name in layer.bottom])
             self._tops.update((name, Top(number, n)) for n, name in enumerate(layer.top))
         self._params: dict[str, Value] = {}
+        # Params that several steps update, such as a BatchNorm's, as the latest step left them.
+        self._updated: dict[Value, Value] = {}
         self._values: dict[Top, Value] = {}
         # Tops that are one entry of a stack over time: top -> (stack, entry).
         self._entries: dict[Top, tuple[Value, int]] = {}
@@ -181,13 +183,16 @@ class Subnet:
     ) -> tuple[list[Value], list[Check]]:
         """Return the layer's tops and checks for these bottoms. The owner takes on its params."""
         owner = self._owner
-        given = dict(zip(graph.bottoms, bottoms, strict=True))
-        for number, symbol in enumerate(graph.weights):
-            given[symbol] = self._param(layer, number)
+        flows = layer.spec.propagate_down or [True] * len(bottoms)
+        inputs = [x if flow else stop_gradient(x) for x, flow in zip(bottoms, flows, strict=True)]
+        owned = {symbol: self._param(layer, n) for n, symbol in enumerate(graph.weights)}
         for cell, symbol in zip(layer.states, graph.states, strict=True):
-            given[symbol] = owner.state(symbol.shape, symbol.dtype, start=cell.read)
+            owned[symbol] = owner.state(symbol.shape, symbol.dtype, start=cell.read)
+        given = dict(zip(graph.bottoms, inputs, strict=True))
+        given |= {symbol: self._updated.get(own, own) for symbol, own in owned.items()}
         for old, new in graph.updates.items():
-            owner.update(given[old], *substitute([new], given))
+            (self._updated[owned[old]],) = substitute([new], given)
+            owner.update(owned[old], self._updated[owned[old]])
         checks = [check.substituted(given) for check in graph.checks]
         return substitute(graph.tops[: len(layer.spec.top)], given), checks
 
