@@ -164,9 +164,6 @@ class RecurrentLayer(CompiledLayer, ABC):
         if x.ndim < 2 or not 1 <= x.shape[0] <= MAX_STEPS:
             needs = f"a first bottom of shape (T, N, ...), with T from 1 to {MAX_STEPS:,}"
             raise self.bad_bottom(0, x.shape, needs)
-        if x.ndim == 2:
-            hint = "an Embed layer turns a sequence of symbols into one of vectors"
-            raise self.bad_bottom(0, x.shape, "a vector for each step of each stream", hint)
         if cont.shape != x.shape[:2]:
             needs = f"continuation flags of shape (T, N), which is {describe_shape(x.shape[:2])}"
             hint = "a flag is 0 at the first step of a sequence, and 1 at the others"

@@ -38,6 +38,12 @@ def lstm_unit(layer: CompiledLayer, c_prev: Value, gates: Value, cont: Value) ->
 class _HiddenStateLayer(RecurrentLayer):
     """What the three share: a state `h` of `num_output` numbers, which `cont` resets."""
 
+    def forward(self, x: Value, cont: Value, *others: Value) -> list[Value]:
+        if x.ndim == 2:
+            hint = "an Embed layer turns a sequence of symbols into one of vectors"
+            raise self.bad_bottom(0, x.shape, "a vector for each step of each stream", hint)
+        return super().forward(x, cont, *others)
+
     def recurrent_input_blob_names(self) -> Sequence[str]:
         return ["h_0"]
 
