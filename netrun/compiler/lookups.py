@@ -16,10 +16,10 @@ LEAST_SAVING = 2
 
 
 class _Rows(NamedTuple):
-    """Row numbers, as a column, into a table with `count` rows."""
+    """Row numbers, as a column, into a table with `height` rows."""
 
     numbers: Value
-    count: int
+    height: int
 
     def gather(self, table: Value) -> Value:
         shape = (self.numbers.shape[0], table.shape[1])
@@ -28,7 +28,7 @@ class _Rows(NamedTuple):
     def scatter(self, x: Value) -> Value:
         x = x.reshape(self.numbers.shape[0], -1)
         operands = (x, broadcast(self.numbers, x.shape))
-        return node(Scatter(0), operands, (self.count, x.shape[1]))
+        return node(Scatter(0), operands, (self.height, x.shape[1]))
 
 
 def fold_lookups(value: Value) -> Value:
@@ -36,7 +36,7 @@ def fold_lookups(value: Value) -> Value:
         case Contract(left, right, out), (a, b):
             if (found := _looked_up(a)) and _maps_rows(left, a, right, out, value):
                 table, rows = found
-                row, shape = _row_axis(rows, left, right), (rows.count, value.shape[-1])
+                row, shape = _row_axis(rows, left, right), (rows.height, value.shape[-1])
                 product = node(Contract((row, left[-1]), right, (row, out[-1])), (table, b), shape)
                 return rows.gather(product).reshape(*value.shape)
             if (found := _looked_up(b)) and _sums_rows(left, a, right, b, out):
@@ -61,7 +61,7 @@ def fold_lookups(value: Value) -> Value:
 
 
 def _row_axis(rows: _Rows, *indexes: Index) -> Affine:
-    return Affine.of(Axis(max(axes_in(*indexes)).number + 1, rows.count))
+    return Affine.of(Axis(max(axes_in(*indexes)).number + 1, rows.height))
 
 
 def _unshaped(x: Value) -> Value:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from netrun.compiler.affine import Affine, Axis, Index, axes, axes_in, compose, covers, flatten
 from netrun.compiler.graph import Function, walk
@@ -35,10 +37,12 @@ from netrun.compiler.primitives import (
     Max,
     Scatter,
     Sum,
+    Transform,
     View,
 )
 from netrun.compiler.recurrences import OpenLoop, open_loops
 from netrun.compiler.scan import dependents
+from netrun.compiler.small_matrices import multiply
 from netrun.compiler.value import Value
 
 
@@ -156,6 +160,8 @@ def _nests(value: Value, buffers: dict[Value, Buffer]) -> Iterator[Nest]:
                 term = Term(Total("argmax"), (*term.arguments, place), DType.INT)
             nest = read.nest(position, Store(Access.to(buffer, kept), read.add(*term)))
             yield replace(nest, reduced=frozenset(axes_in(searched)))
+        case Transform() as transform, (x,):
+            yield from _transformed(read, transform, x, buffer)
         case Scatter(axis), (x, positions):
             position = axes(*x.shape)
             target = Access.to(buffer, _picking(position, axis, value.shape[axis]))
@@ -177,6 +183,34 @@ def _summed(read: _Reader, domain: Index, target: Access, terms: tuple[int, ...]
     yield replace(read.nest(domain, store), reduced=reduced, accumulates=accumulates)
 
 
+def _transformed(read: _Reader, transform: Transform, x: Value, buffer: Buffer) -> Iterator[Nest]:
+    """Yield a nest whose body transforms one whole tile, so that it stays in registers."""
+    rank = len(transform.matrices)
+    rest = axes(*x.shape)[rank:]
+    shape = (*map(len, transform.matrices), *x.shape[rank:])
+
+    @cache
+    def line(depth: int, others: tuple[int, ...]) -> list[int]:
+        """Transform along axis `depth`. The axes before it have been transformed already."""
+        places = [(*others[:depth], n, *others[depth:]) for n in range(x.shape[depth])]
+        entries = [element(depth, place) for place in places]
+        return multiply(read.body, transform.matrices[depth], entries)
+
+    def element(depth: int, place: tuple[int, ...]) -> int:
+        if depth == 0:
+            return read(x, (*(Affine((), n) for n in place), *rest))
+        return line(depth - 1, (*place[: depth - 1], *place[depth:]))[place[depth - 1]]
+
+    stores = []
+    for place in itertools.product(*map(range, shape[:rank])):
+        index = compose(transform.index, shape, (*(Affine((), n) for n in place), *rest))
+        stores.append(Store(Access.to(buffer, index), element(rank, place)))
+    accumulates = not covers(transform.index, buffer.shape)
+    if accumulates:
+        yield zero_nest(_whole(buffer))
+    yield Nest(tuple(axes_in(rest)), tuple(read.body.terms), tuple(stores), accumulates=accumulates)
+
+
 def _picking(index: Index, axis: int, size: int) -> Index:
     return (*index[:axis], Affine.of(Axis(PICKED, size)), *index[axis + 1 :])
 
@@ -185,12 +219,12 @@ class _Reader:
     """Builds the body of one nest: loads the Values that are stored, and computes the others."""
 
     def __init__(self, buffers: dict[Value, Buffer]) -> None:
-        self._buffers, self._body = buffers, Body()
+        self._buffers, self.body = buffers, Body()
         self._terms: dict[tuple[Value, Index], int] = {}
-        self.add: Callable[..., int] = lambda *parts: self._body.add(Term(*parts))
+        self.add: Callable[..., int] = lambda *parts: self.body.add(Term(*parts))
 
     def nest(self, domain: Index, store: Store) -> Nest:
-        return Nest(tuple(axes_in(domain)), tuple(self._body.terms), ()).keeping([store])
+        return Nest(tuple(axes_in(domain)), tuple(self.body.terms), ()).keeping([store])
 
     def __call__(self, value: Value, index: Index, picked: tuple[int, ...] = ()) -> int:
         if picked or (value, index) not in self._terms:

@@ -93,7 +93,7 @@ class Nest:
     stores: tuple[Store, ...]
     reduced: frozenset[Axis] = frozenset()
     accumulates: bool = False
-    """Whether the one store adds to its element, which several positions may then share."""
+    """Whether the stores add to their elements, which several positions may then share."""
     stage: Recurrence | Literal["setup", "main"] = "main"
     """`setup` nests run only when a steady input has changed."""
     halts: bool = False
@@ -126,6 +126,10 @@ class Nest:
         """The axes, other than reduced ones, whose positions may store to the same element."""
         index = self.stores[0].access.index
         distinct = set(axes_in(index)) - colliding_axes(index)
+        if self.accumulates:
+            # Where the stores lie side by side, one position's may overlap the next one's.
+            for entries in zip(*(store.access.index for store in self.stores), strict=True):
+                distinct.difference_update(axes_in(entries) if len(set(entries)) > 1 else ())
         return frozenset(self.axes) - self.reduced - distinct
 
     def varies(self, term: int, axis: Axis | None) -> bool:

@@ -138,6 +138,20 @@ class History:
     """A Scan's initial state and its state after each step, in one array. Lowering makes these."""
 
 
+Matrix = tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Multiplies each of the first axes by a small matrix, then places the result as `Sum` does.
+
+    Only the Winograd rewrite makes these, after gradients are taken.
+    """
+
+    matrices: tuple[Matrix, ...]
+    index: Index
+
+
 @dataclass(frozen=True)
 class Proxy:
     """The first operand, differentiated as the second, or as a constant if there is no second.
@@ -163,5 +177,6 @@ Primitive = (
     | Scan
     | States
     | History
+    | Transform
     | Proxy
 )

@@ -50,6 +50,10 @@ SCALAR_OPS = {
     "divide": ScalarOp(
         "divide", _binary(float="fdiv"), lambda g, y, a, b: (g / b, -(g / b) * y), costly=True
     ),
+    # With one rounding where the processor can. Only passes after the gradients make it.
+    "multiply_add": ScalarOp(
+        lambda xp, a, b, c: a * b + c, {FLOAT: "call {float} @llvm.fmuladd({0}, {1}, {2})"}
+    ),
     "quotient": ScalarOp("floor_divide", None, costly=True),
     "negate": ScalarOp(
         "negative", {FLOAT: "fneg {0}", INT: "mul {0}, splat (i32 -1)"}, lambda g, y, x: (-g,)

@@ -9,6 +9,7 @@ import pytest
 import netrun
 from netrun.backends.cpu import executable, lanes, passes, schedule, splitting
 from netrun.backends.cpu.target import host_target
+from netrun.compiler import winograd
 
 from .random_nets import random_net, run_passes
 
@@ -54,6 +55,9 @@ def test_any_choice_of_lanes_splits_and_tasks_is_right(seed, first_seed, monkeyp
     monkeypatch.setattr(passes, "choose_lanes", at_random)
     monkeypatch.setattr(splitting, "PART_FLOATS", 512)
     monkeypatch.setattr(splitting, "SHORTEST_PRODUCT", 8)
+    monkeypatch.setattr(winograd, "SMALLEST_PRODUCT", 0)
+    monkeypatch.setattr(winograd, "_cost", lambda slides, parts: -rng.random() * bool(slides))
+    monkeypatch.setattr(schedule, "PARALLEL_CYCLES", 3000)
     monkeypatch.setattr(schedule, "DISTANT_BYTES", 1024)
     monkeypatch.setenv("NETRUN_THREADS", "3")
     executable._load_kernel.cache_clear()

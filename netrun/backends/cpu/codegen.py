@@ -95,18 +95,22 @@ class _Generator:
                     self.memory.prefetch(address, Point(spans, offsets))
         known: list[Terms] = self._reduce(spans, results)
         for offsets, terms in zip(results, known, strict=True):
-            point = Point(spans, offsets)
-            # Everything is computed before anything is stored, because a store may be in place.
-            pending = [
-                (address, self._value(term, point, terms), self._picked(address, point, terms))
-                for address, term in kernel.stores
-            ]
-            for address, value, picked in pending:
-                if kernel.accumulates:
-                    value = apply(
-                        "add", self.memory.load(address, point, value.dtype, picked), value
-                    )
-                self.memory.store(address, point, value, picked)
+            self._store(Point(spans, offsets), terms)
+
+    def _store(self, point: Point, terms: Terms) -> None:
+        kernel = self.kernel
+        if kernel.works_in_place:
+            # Nothing may be stored while there is still something to load.
+            for _, term in kernel.stores:
+                self._value(term, point, terms)
+        for address, term in kernel.stores:
+            # The body's own order keeps fewer values alive than following the operands would.
+            for earlier in () if kernel.totals else range(len(terms), term):
+                self._value(earlier, point, terms)
+            value, picked = self._value(term, point, terms), self._picked(address, point, terms)
+            if kernel.accumulates:
+                value = apply("add", self.memory.load(address, point, value.dtype, picked), value)
+            self.memory.store(address, point, value, picked)
 
     def _reduce(self, spans: Spans, results: list[dict[Axis, int]]) -> list[Terms]:
         """Run the reduction loops, and return the totals for each point of the tile."""

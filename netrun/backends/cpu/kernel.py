@@ -62,6 +62,11 @@ class Kernel:
         return [*self.loads, *(address for address, _ in self.stores)]
 
     @cached_property
+    def works_in_place(self) -> bool:
+        written = {address.argument for address, _ in self.stores}
+        return any(load.argument in written for load in self.loads)
+
+    @cached_property
     def totals(self) -> list[int]:
         return [n for n, op in enumerate(self.operations) if isinstance(op.what, Total)]
 

@@ -21,14 +21,14 @@ from netrun.compiler.stages import (
     read_from_copies,
     steady_buffers,
 )
+from netrun.compiler.winograd import use_winograd
 
+REWRITES = (fold_lookups, use_winograd, gather_in_place_of_scatter, make_padding_explicit)
 FEW_RESULTS = 32
 
 
 def plan_nests(function: Function, lanes: int) -> tuple[list[Nest], Layouts]:
-    program = lower(
-        function.rewritten(fold_lookups, gather_in_place_of_scatter, make_padding_explicit)
-    )
+    program = lower(function.rewritten(*REWRITES))
     chosen = choose_lanes(program.nests, steady_buffers(program.nests, program.steady), lanes)
     nests, layouts = apply_layouts(program.nests, chosen, lanes)
     nests = [part for nest in nests for part in split_sum(nest, layouts, lanes)]

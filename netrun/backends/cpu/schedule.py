@@ -17,7 +17,7 @@ from netrun.compiler.nest import TIME
 
 TASK_CYCLES = 1500
 """The least work that is worth claiming as a task."""
-PARALLEL_CYCLES = 3000
+PARALLEL_CYCLES = 12_000
 """The least work that is worth sharing between threads."""
 ENOUGH_TASKS = 256
 CACHES = ((32 * 1024, 32), (512 * 1024, 12))

@@ -18,7 +18,7 @@ from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, Store, Term, 
 PART_FLOATS = 128 * 1024
 """How much one part may read: half of a typical L2 cache."""
 SHORTEST_PRODUCT = 512
-"""A product with a scalar operand rereads little, so it gains only if its sum is long."""
+"""The fewest terms that repay a tile for starting and storing its accumulators."""
 
 
 def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
@@ -29,11 +29,7 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
         return
     (store,) = nest.stores
     target, axis = store.access.buffer, min(nest.reduced)
-    read = sum(load.buffer.size for load in nest.loads if axis in axes_in(load.index))
-    # The partial sums must stay small beside the data, or writing them is the greater cost.
-    parts = min(math.ceil(read / PART_FLOATS), read // (4 * target.size))
-    if nest.totals == ["dot"] and nest.lane not in nest.reduced:
-        parts = min(parts, math.prod(axis.extent for axis in nest.reduced) // SHORTEST_PRODUCT)
+    parts = _part_count(nest, axis)
     length = round_up(math.ceil(axis.extent / max(parts, 1)), lanes if axis == nest.lane else 1)
     if length >= axis.extent:
         yield nest
@@ -47,6 +43,20 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
         if size:
             yield _part(nest, axis, number * length, size, (number, *store.access.index), partial)
     yield _sum_of_parts(partial, target, layouts[target], lanes)
+
+
+def _part_count(nest: Nest, axis: Axis) -> int:
+    read = sum(load.buffer.size for load in nest.loads if axis in axes_in(load.index))
+    # The partial sums must stay small beside the data, or writing them is the greater cost.
+    most = read // (4 * nest.stores[0].access.buffer.size)
+    if nest.totals == ["sum"]:
+        return min(most, math.ceil(read / PART_FLOATS))
+    # Along an axis that both factors have, the products share no data.
+    shared = set(nest.axes).intersection(*(axes_in(load.index) for load in nest.loads))
+    products = math.prod(axis.extent for axis in shared - nest.reduced)
+    depth = math.prod(axis.extent for axis in nest.reduced)
+    shortest = SHORTEST_PRODUCT * (2 if nest.lane in nest.reduced else 1)
+    return min(most, math.ceil(read / products / PART_FLOATS), depth // shortest)
 
 
 def _part(

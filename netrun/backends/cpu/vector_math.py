@@ -37,8 +37,7 @@ def apply(op: str, *operands: Operand, dtype: DType | None = None) -> Vector:
 
 
 def multiply_add(a: Vector, b: Operand, c: Operand) -> Vector:
-    b, c = (x if isinstance(x, Vector) else a.asm.constant(x, FLOAT) for x in (b, c))
-    return a.derive(f"call {a.type} @llvm.fmuladd({a}, {b}, {c})")
+    return apply("multiply_add", a, b, c)
 
 
 def less(a: Operand, b: Operand) -> Vector:

@@ -1,0 +1,57 @@
+"""Convolutions by Winograd's method, in all three passes, against the direct sums in float64."""
+
+import numpy as np
+import pytest
+
+from netrun import compiler as ops
+from netrun.backends.array import ArrayBackend
+from netrun.compiler import winograd
+from netrun.compiler.gradient import gradients
+from netrun.compiler.graph import merger
+from netrun.compiler.primitives import Transform
+
+from .running import normal, run, trace
+
+
+def all_passes(kernel, pad, groups):
+    def formula(x, w, dy):
+        rank, depth, width = len(kernel), w.shape[1], w.shape[0] // groups
+        n, g, k, c, *rest = ops.axes(x.shape[0], groups, width, depth, *dy.shape[2:], *kernel)
+        places, taps = rest[:rank], rest[rank:]
+        pixel = (place + tap - pad for place, tap in zip(places, taps, strict=True))
+        out = (n, g * width + k, *places)
+        y = ops.contract(x.at(n, g * depth + c, *pixel), w.at(g * width + k, c, *taps), out)
+        return [y, *gradients([(y, dy)], [x, w])]
+
+    return formula
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "pad", "groups", "transforms"),
+    [
+        pytest.param((12, 12), (5, 5), 0, 1, 6, id="5x5"),
+        pytest.param((13, 10), (3, 3), 1, 1, 6, id="3x3-padded-with-partial-tiles"),
+        pytest.param((11, 9), (5, 3), 2, 2, 6, id="grouped"),
+        pytest.param((40,), (7,), 3, 1, 6, id="one-axis"),
+        pytest.param((20, 16), (9, 9), 0, 1, 6, id="too-wide-for-both-axes"),
+        pytest.param((5, 8, 8), (3, 3, 3), 1, 1, 6, id="three-axes"),
+        pytest.param((12, 12), (1, 1), 0, 1, 0, id="nothing-slides"),
+    ],
+)
+def test_it_gives_the_direct_result(sizes, kernel, pad, groups, transforms, monkeypatch):
+    monkeypatch.setenv("NETRUN_BACKEND", "compiled")
+    monkeypatch.setattr(winograd, "SMALLEST_PRODUCT", 0)
+    monkeypatch.setattr(winograd, "CACHED_COST", 0)
+    counts = [size + 2 * pad - taps + 1 for size, taps in zip(sizes, kernel, strict=True)]
+    shapes = (3, 16, *sizes), (20, 16 // groups, *kernel), (3, 20, *counts)
+    arrays = [normal(*shape, seed=n) for n, shape in enumerate(shapes)]
+    formula = all_passes(kernel, pad, groups)
+    function = trace(formula, *arrays)
+
+    # Each of the three arrays is transformed once, and each result transformed back.
+    rewritten = function.rewritten(winograd.use_winograd, merger())
+    assert sum(isinstance(x.primitive, Transform) for x in rewritten.values()) == transforms
+    given = dict(zip(function.inputs, arrays, strict=True))
+    expected = ArrayBackend(float_type="float64").evaluate(function.outputs, given)
+    for got, wanted in zip(run(formula, *arrays), expected, strict=True):
+        assert np.linalg.norm(got - wanted) < 1e-5 * np.linalg.norm(wanted)
