@@ -2,47 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cache
 
-from netrun.compiler.affine import Affine, Axis, Index, axes, axes_in, compose, covers, flatten
-from netrun.compiler.graph import Function, walk
-from netrun.compiler.inlining import choose_stored, is_alias, view_index
+from netrun.compiler.affine import Affine, Axis
+from netrun.compiler.bodies import nests_of
+from netrun.compiler.graph import Function, inputs_of, walk
+from netrun.compiler.inlining import choose_stored
 from netrun.compiler.nest import (
-    PICKED,
     TIME,
     Access,
-    Body,
     Buffer,
-    Inside,
     Nest,
     Recurrence,
-    Store,
-    Term,
-    Total,
     copy_nest,
-    zero_nest,
 )
 from netrun.compiler.primitives import (
-    Concat,
-    Constant,
-    Contract,
-    DType,
-    Gather,
     Input,
-    Iota,
     Map,
-    Max,
     Scatter,
-    Sum,
-    Transform,
-    View,
 )
 from netrun.compiler.recurrences import OpenLoop, open_loops
 from netrun.compiler.scan import dependents
-from netrun.compiler.small_matrices import multiply
 from netrun.compiler.value import Value
 
 
@@ -65,14 +46,16 @@ def lower(function: Function) -> Program:
     alarm = [] if function.alarm is None else [function.alarm]
     values = walk([*function.values(), *(x for loop in loops for x in loop.following)])
     state_values = [x for loop in loops for x in (*loop.initial, *loop.following)]
-    stored = choose_stored(values, [*function.outputs, *alarm, *state_values])
+    increments = _increments(function, values)
+    results = [increments.get(number, x) for number, x in enumerate(function.outputs)]
+    stored = choose_stored(values, [*results, *alarm, *state_values])
     arguments = [Buffer(x.shape, x.dtype, n) for n, x in enumerate(function.inputs)]
     buffers = {value: Buffer(value.shape, value.dtype) for value in stored}
     buffers.update(zip(function.inputs, arguments, strict=True))
 
     nests: list[Nest] = []
     loop_of = {history: loop for loop in loops for history in loop.histories}
-    done: set[Value] = set()
+    done = set(increments.values())
     for value in values:
         if value in done or value not in stored or isinstance(value.primitive, Input):
             continue
@@ -82,41 +65,65 @@ def lower(function: Function) -> Program:
             nests += _loop_nests(loop, body, buffers)
             done.update(body, loop.histories)
         else:
-            nests += _nests(value, buffers)
+            nests += nests_of(value, buffers)
         if value is function.alarm:
-            flag = Buffer((), value.dtype)
-            nests.append(replace(copy_nest(_whole(buffers[value]), _whole(flag)), halts=True))
+            source, flag = Access.whole(buffers[value]), Access.whole(Buffer((), value.dtype))
+            nests.append(replace(copy_nest(source, flag), halts=True))
 
-    nests += _copies_out(function, arguments, [buffers[x] for x in function.outputs])
+    targets = [
+        arguments[function.overwrites[n]]
+        if n in function.overwrites
+        else Buffer(x.shape, x.dtype, len(arguments) + n)
+        for n, x in enumerate(results)
+    ]
+    nests += _delivery(results, targets, set(increments.values()), buffers)
     state = {arguments[number] for number in function.overwrites.values()}
     return Program(nests, state, {arguments[number] for number in function.steady})
 
 
-def _copies_out(function: Function, arguments: list[Buffer], results: list[Buffer]) -> list[Nest]:
+def _increments(function: Function, values: list[Value]) -> dict[int, Value]:
+    """Return the Scatter of each output that is `input + Scatter`, written over that input.
+
+    Adding it in place touches only the rows that it names, of what may be a large table.
+    """
+    readers = Counter([*function.outputs, *(x for value in values for x in value.operands)])
+    overwritten = {function.inputs[number] for number in function.overwrites.values()}
+    found = {}
+    for output, number in function.overwrites.items():
+        total = function.outputs[output]
+        if total.primitive == Map("add") and total.operands[0] is function.inputs[number]:
+            added = total.operands[1]
+            alone = isinstance(added.primitive, Scatter) and readers[added] == readers[total] == 1
+            if alone and overwritten.isdisjoint(inputs_of([added])):
+                found[output] = added
+    return found
+
+
+def _delivery(
+    results: list[Value], targets: list[Buffer], added: set[Value], buffers: dict[Value, Buffer]
+) -> list[Nest]:
+    """Return the nests that bring the results into the caller's arrays."""
     first, last = [], []
-    for number, source in enumerate(results):
-        if not source.size:
-            continue
-        target = Buffer(source.shape, source.dtype, len(arguments) + number)
-        if number in function.overwrites:
-            target = arguments[function.overwrites[number]]
-        if source.argument is not None:
-            # It is an input, which another copy may be about to overwrite.
-            original, source = source, Buffer(source.shape, source.dtype)
-            first.append(copy_nest(_whole(original), _whole(source)))
-        last.append(copy_nest(_whole(source), _whole(target)))
+    for result, target in zip(results, targets, strict=True):
+        source = buffers[result]
+        if result in added:
+            last += [
+                nest for nest in nests_of(result, buffers | {result: target}) if nest.accumulates
+            ]
+        elif source.size:
+            if source.argument is not None:
+                # It is an input, which another copy may be about to overwrite.
+                original, source = source, Buffer(source.shape, source.dtype)
+                first.append(copy_nest(Access.whole(original), Access.whole(source)))
+            last.append(copy_nest(Access.whole(source), Access.whole(target)))
     return first + last
-
-
-def _whole(buffer: Buffer) -> Access:
-    return Access.to(buffer, axes(*buffer.shape))
 
 
 def _loop_nests(loop: OpenLoop, body: list[Value], buffers: dict[Value, Buffer]) -> list[Nest]:
     count = loop.before[0].shape[0]
     stage = Recurrence(Axis(TIME, count), loop.reverse)
     before: list[Nest] = []
-    steps = [nest for value in body for nest in _nests(value, buffers)]
+    steps = [nest for value in body for nest in nests_of(value, buffers)]
     for history, initial, following in zip(
         loop.histories, loop.initial, loop.following, strict=True
     ):
@@ -125,146 +132,8 @@ def _loop_nests(loop: OpenLoop, body: list[Value], buffers: dict[Value, Buffer])
             (before, initial, count if loop.reverse else 0),
             (steps, following, 0 if loop.reverse else 1),
         ):
-            source = _whole(buffers[value])
+            source = Access.whole(buffers[value])
             shifted = (source.index[0] + start, *source.index[1:])
             nests.append(copy_nest(source, Access.to(target, shifted)))
     to_time = {Axis(0, count): Affine.of(stage.time)}
     return before + [replace(nest.substitute(to_time), stage=stage) for nest in steps]
-
-
-def _nests(value: Value, buffers: dict[Value, Buffer]) -> Iterator[Nest]:
-    """Yield the nests that fill the buffer of `value`."""
-    if not value.size:
-        return
-    buffer, read = buffers[value], _Reader(buffers)
-    match value.primitive, value.operands:
-        case Concat(axis), parts:
-            start = 0
-            for part in parts:
-                position, read = axes(*part.shape), _Reader(buffers)
-                index = tuple(x + start if n == axis else x for n, x in enumerate(position))
-                yield read.nest(position, Store(Access.to(buffer, index), read(part, position)))
-                start += part.shape[axis]
-        case Contract(left, right, out), (a, b):
-            factors = read(a, left), read(b, right)
-            yield from _summed(read, (*left, *right, *out), Access.to(buffer, out), factors)
-        case Sum(index), (x,):
-            position = axes(*x.shape)
-            yield from _summed(read, position, Access.to(buffer, index), (read(x, position),))
-        case Max(_, result), (x,):
-            position = axes(*x.shape)
-            kept, searched = position[: value.ndim], position[value.ndim :]
-            term = Term(Total("max"), (read(x, position),), x.dtype)
-            if result == "position":
-                place = read.add(Iota(flatten(searched, x.shape[value.ndim :])), (), DType.INT)
-                term = Term(Total("argmax"), (*term.arguments, place), DType.INT)
-            nest = read.nest(position, Store(Access.to(buffer, kept), read.add(*term)))
-            yield replace(nest, reduced=frozenset(axes_in(searched)))
-        case Transform() as transform, (x,):
-            yield from _transformed(read, transform, x, buffer)
-        case Scatter(axis), (x, positions):
-            position = axes(*x.shape)
-            target = Access.to(buffer, _picking(position, axis, value.shape[axis]))
-            store = Store(target, read(x, position), (read(positions, position),))
-            yield zero_nest(_whole(buffer))
-            yield replace(read.nest(position, store), accumulates=True)
-        case _:
-            position = axes(*value.shape)
-            yield read.nest(position, Store(_whole(buffer), read.compute(value, position)))
-
-
-def _summed(read: _Reader, domain: Index, target: Access, terms: tuple[int, ...]) -> Iterator[Nest]:
-    reduced = frozenset(axes_in(domain)).difference(axes_in(target.index))
-    total = read.add(Total("dot" if len(terms) == 2 else "sum"), terms, target.buffer.dtype)
-    store = Store(target, total if reduced or len(terms) == 2 else terms[0])
-    accumulates = not covers(target.index, target.shape)
-    if accumulates:
-        yield zero_nest(_whole(target.buffer))
-    yield replace(read.nest(domain, store), reduced=reduced, accumulates=accumulates)
-
-
-def _transformed(read: _Reader, transform: Transform, x: Value, buffer: Buffer) -> Iterator[Nest]:
-    """Yield a nest whose body transforms one whole tile, so that it stays in registers."""
-    rank = len(transform.matrices)
-    rest = axes(*x.shape)[rank:]
-    shape = (*map(len, transform.matrices), *x.shape[rank:])
-
-    @cache
-    def line(depth: int, others: tuple[int, ...]) -> list[int]:
-        """Transform along axis `depth`. The axes before it have been transformed already."""
-        places = [(*others[:depth], n, *others[depth:]) for n in range(x.shape[depth])]
-        entries = [element(depth, place) for place in places]
-        return multiply(read.body, transform.matrices[depth], entries)
-
-    def element(depth: int, place: tuple[int, ...]) -> int:
-        if depth == 0:
-            return read(x, (*(Affine((), n) for n in place), *rest))
-        return line(depth - 1, (*place[: depth - 1], *place[depth:]))[place[depth - 1]]
-
-    stores = []
-    for place in itertools.product(*map(range, shape[:rank])):
-        index = compose(transform.index, shape, (*(Affine((), n) for n in place), *rest))
-        stores.append(Store(Access.to(buffer, index), element(rank, place)))
-    accumulates = not covers(transform.index, buffer.shape)
-    if accumulates:
-        yield zero_nest(_whole(buffer))
-    yield Nest(tuple(axes_in(rest)), tuple(read.body.terms), tuple(stores), accumulates=accumulates)
-
-
-def _picking(index: Index, axis: int, size: int) -> Index:
-    return (*index[:axis], Affine.of(Axis(PICKED, size)), *index[axis + 1 :])
-
-
-class _Reader:
-    """Builds the body of one nest: loads the Values that are stored, and computes the others."""
-
-    def __init__(self, buffers: dict[Value, Buffer]) -> None:
-        self._buffers, self.body = buffers, Body()
-        self._terms: dict[tuple[Value, Index], int] = {}
-        self.add: Callable[..., int] = lambda *parts: self.body.add(Term(*parts))
-
-    def nest(self, domain: Index, store: Store) -> Nest:
-        return Nest(tuple(axes_in(domain)), tuple(self.body.terms), ()).keeping([store])
-
-    def __call__(self, value: Value, index: Index, picked: tuple[int, ...] = ()) -> int:
-        if picked or (value, index) not in self._terms:
-            if value in self._buffers:
-                term = self.add(Access.to(self._buffers[value], index), picked, value.dtype)
-            else:
-                term = self.compute(value, index, picked)
-            self._terms[value, index] = term
-        return self._terms[value, index]
-
-    def compute(self, value: Value, index: Index, picked: tuple[int, ...] = ()) -> int:
-        primitive, operands = value.primitive, value.operands
-        if is_alias(value):
-            access = Access(self._buffers[operands[0]], value.shape, index)
-            return self.add(access, picked, value.dtype)
-        if (viewed := view_index(value)) is not None:
-            inner = compose(viewed, value.shape, index)
-            term = self(operands[0], inner, picked)
-            return self._padded(term, value, inner) if isinstance(primitive, View) else term
-        match primitive:
-            case Constant():
-                return self.add(primitive, (), value.dtype)
-            case Iota(entry):
-                return self.add(Iota(*compose((entry,), value.shape, index)), (), DType.INT)
-            case Map():
-                return self.add(primitive, tuple(self(x, index) for x in operands), value.dtype)
-            case Gather(axis):
-                table, positions = operands
-                picking = _picking(index, axis, table.shape[axis])
-                return self(table, picking, (self(positions, index),))
-        raise TypeError(f"cannot lower {value}")
-
-    def _padded(self, term: int, value: Value, inner: Index) -> int:
-        assert isinstance(value.primitive, View)
-        (x,) = value.operands
-        if x in self._buffers and not value.primitive.fill:
-            return term
-        for own, entry, size in zip(value.primitive.index, inner, x.shape, strict=True):
-            if not own.fits(size):
-                inside = self.add(Inside(entry, size), (), DType.BOOL)
-                fill = self.add(Constant(value.primitive.fill), (), value.dtype)
-                term = self.add(Map("where"), (inside, term, fill), value.dtype)
-        return term

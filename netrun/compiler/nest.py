@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, colliding_axes
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, colliding_axes
 from netrun.compiler.primitives import Constant, DType, Iota, Map
 
 TIME = -1
@@ -44,6 +44,10 @@ class Access:
     @staticmethod
     def to(buffer: Buffer, index: Index) -> Access:
         return Access(buffer, buffer.shape, index)
+
+    @staticmethod
+    def whole(buffer: Buffer) -> Access:
+        return Access.to(buffer, axes(*buffer.shape))
 
     def substitute(self, replacements: Mapping[Axis, Affine]) -> Access:
         return replace(self, index=tuple(entry.substitute(replacements) for entry in self.index))

@@ -26,7 +26,7 @@ def multiply(body: Body, matrix: Matrix, vector: Sequence[int]) -> list[int]:
                 term = _combine(body, {vector[n]: coefficients[n] / lead for n in group})
                 row[term] = row.get(term, 0) + lead
 
-    results = {}
+    results: dict[int, int] = {}
     for first, *twins in _pairs_up_to_sign(matrix):
         if not twins or rows[first].keys() != rows[twins[0]].keys():
             results.update((n, _combine(body, rows[n])) for n in (first, *twins))

@@ -167,8 +167,8 @@ def _matrices(results: int, taps: int) -> dict[_Role, Matrix]:
     def with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
         coefficients = [Fraction(1)]
         for root in roots:
-            pairs = zip([0, *coefficients], [*coefficients, 0], strict=True)
-            coefficients = [Fraction(shifted - root * own) for shifted, own in pairs]
+            pairs = zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
+            coefficients = [shifted - root * own for shifted, own in pairs]
         return coefficients + [Fraction(0)] * (len(points) - len(roots))
 
     def powers(count: int, divided: bool) -> list[list[Fraction]]:

@@ -198,3 +198,16 @@ def test_scratch_memory_is_reused_along_a_chain():
 
     x = normal(256, 64)
     assert CpuBackend().compile(trace(chain, x, normal(64, 64))).arena_size < 4 * x.nbytes
+
+
+def test_rows_are_added_to_a_table_in_place():
+    def formula(table, rows, x):
+        return table + gradients([(ops.gather(table, rows, 0), x)], [table])[0]
+
+    table, rows, x = normal(50, 20), np.array([[7], [3], [7]], np.int32), normal(3, 20, seed=1)
+    expected = table.copy()
+    np.add.at(expected, rows[:, 0], x)
+    executable = CpuBackend().compile(trace(formula, table, rows, x, overwrites={0: 0}))
+    executable.bind([table, rows, x], [table])()
+    assert_allclose(table, expected, atol=1e-6)
+    assert executable.arena_size < table.nbytes
