@@ -14,6 +14,7 @@ class Cursor(ABC):
     """
 
     position = 0
+    seed = 0
 
     @property
     @abstractmethod
@@ -53,7 +54,7 @@ class Shuffled(Cursor):
     def __init__(self, group_sizes: Sequence[int], rng: np.random.Generator) -> None:
         self.seed = int(rng.integers(2**63))
         self._bounds = np.cumsum([0, *group_sizes])
-        self._latest = (-1, np.empty(0, int))
+        self._latest = ((0, -1), np.empty(0, int))
 
     @property
     def size(self) -> int:
@@ -69,10 +70,11 @@ class Shuffled(Cursor):
         return np.concatenate(runs)
 
     def _order_of(self, epoch: int) -> np.ndarray:
-        latest_epoch, order = self._latest
-        if epoch != latest_epoch:
-            rng = np.random.default_rng([self.seed, epoch])
+        key = (self.seed, epoch)
+        latest_key, order = self._latest
+        if key != latest_key:
+            rng = np.random.default_rng(key)
             groups = [self._bounds[n : n + 2] for n in rng.permutation(len(self._bounds) - 1)]
             order = np.concatenate([rng.permutation(np.arange(*group)) for group in groups])
-            self._latest = (epoch, order)
+            self._latest = (key, order)
         return order

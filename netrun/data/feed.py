@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,22 @@ Below it, starting the thread and handing it the GIL cost the net more time than
 """
 
 
+class Bookmark(NamedTuple):
+    """All that decides which batches a feed gives from now on."""
+
+    position: int
+    order_seed: int
+    transform_seed: int
+
+
 class Loader(ABC):
     """Turns record numbers into a batch."""
 
+    seed = 0
+
     @abstractmethod
     def load(self, records: np.ndarray, position: int) -> Batch:
-        """Return the batch, in which whatever is random depends on `position` alone.
+        """Return the batch, in which whatever is random depends on `seed` and `position` alone.
 
         `position` counts the records that came before. So a batch is the same whenever, and on
         whichever thread, it is loaded.
@@ -54,6 +65,15 @@ class Feed:
     def size(self) -> int:
         """The number of records in one pass over the set."""
         return self.cursor.size
+
+    @property
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self.cursor.position, self.cursor.seed, self._loader.seed)
+
+    def go_to(self, bookmark: Bookmark) -> None:
+        self._prefetcher.clear()
+        self._request = None
+        self.cursor.position, self.cursor.seed, self._loader.seed = bookmark
 
     def shapes(self) -> list[tuple[int, ...]]:
         """Return the shape of each top in the next batch."""

@@ -46,7 +46,8 @@ class ImageLoader(Loader):
     def load(self, records: np.ndarray, position: int) -> Batch:
         images, labels = self._source.read(records)
         self._check_shapes(images[:1] if isinstance(images, np.ndarray) else images, records)
-        return [self._transform.apply(images, position), np.asarray(labels)][: self._tops]
+        transformed = self._transform.apply(images, (self.seed, position))
+        return [transformed, np.asarray(labels)][: self._tops]
 
     def _check_shapes(self, images: Images, records: np.ndarray) -> None:
         describe, shape_after = self._source.describe, self._transform.shape_after
@@ -128,9 +129,10 @@ def _feed(
     block = "image_data_param" if layer.type == "ImageData" else "data_param"
     param = getattr(layer, block)
     warn_of_old_transforms(param, place.at(block), TRANSFORM_FIELDS)
-    transform = Transform(layer.transform_param, place.at("transform_param"), phase, rng)
+    transform = Transform(layer.transform_param, place.at("transform_param"), phase)
     prefetch = min(getattr(param, "prefetch", PREFETCH), _MAX_PREFETCH)
     loader = ImageLoader(source, transform, len(layer.top), prefetch)
+    loader.seed = int(rng.integers(2**63))
     check_batch_fits(param.batch_size, loader.record_size, place.at(block))
     cursor = Shuffled([source.count(sys.maxsize)], rng) if param.shuffle else InOrder(source.count)
     return Feed(loader, cursor, param.batch_size)

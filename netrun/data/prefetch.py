@@ -33,10 +33,14 @@ class Prefetcher(Generic[Request, Result]):
             if job.results:
                 return job.results.pop()
         # A load that failed on its thread runs again here, and so raises in the caller's.
+        self.clear()
+        return self._load(request)
+
+    def clear(self) -> None:
+        """End all loads, and forget their results."""
         _cancel(self._jobs.values())
         _wait_for(self._jobs.values())
         self._jobs.clear()
-        return self._load(request)
 
     def expect(self, requests: Collection[Request]) -> None:
         """Start on those of the requests that are new, and give up on all others."""

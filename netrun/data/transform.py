@@ -17,19 +17,12 @@ class Transform:
     A crop is random in TRAIN and centred in TEST. Mirroring is random in both, as in Caffe.
     """
 
-    def __init__(
-        self,
-        param: caffe_pb2.TransformationParameter,
-        place: Place,
-        phase: int,
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, param: caffe_pb2.TransformationParameter, place: Place, phase: int) -> None:
         self._place = place
         self._crop_size, self._mirror, self._scale = param.crop_size, param.mirror, param.scale
         self._random_crop = bool(param.crop_size) and phase == caffe_pb2.TRAIN
         self._mean = read_mean(param, place)
         self._mean_file = param.mean_file
-        self._seed = int(rng.integers(2**63))
 
     def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (shape[0], self._crop_size, self._crop_size) if self._crop_size else shape
@@ -54,13 +47,13 @@ class Transform:
             )
         return None
 
-    def apply(self, images: np.ndarray | list[np.ndarray], position: int) -> np.ndarray:
-        """Return the transformed images as one float32 array. `position` seeds the choices."""
+    def apply(self, images: np.ndarray | list[np.ndarray], seed: tuple[int, ...]) -> np.ndarray:
+        """Return the transformed images as one float32 array. `seed` decides the choices."""
         out = np.empty((len(images), *self.shape_after(images[0].shape)), np.float32)
         # For each image, numbers in [0, 1) that choose the row, the column and the mirroring.
         draws = np.empty((len(images), 3))
         if self._random_crop or self._mirror:
-            np.random.default_rng([self._seed, position]).random(out=draws)
+            np.random.default_rng(seed).random(out=draws)
         if isinstance(images, np.ndarray):
             self._apply_to_stack(images, draws, out)
         else:

@@ -104,7 +104,7 @@ class WindowLoader(Loader):
         self._side, self._mirror = transform.crop_size, transform.mirror
         self._scale = param.scale if param.HasField("scale") else transform.scale
         self._mean = _centred_mean(transform, place.at("transform_param"))
-        self._seed = int(rng.integers(2**63))
+        self.seed = int(rng.integers(2**63))
 
         path = source.find(param.source, "window file")
         with reported_at(source):
@@ -127,7 +127,7 @@ class WindowLoader(Loader):
         return PREFETCH
 
     def load(self, records: np.ndarray, position: int) -> Batch:
-        rng, count = np.random.default_rng([self._seed, position]), len(records)
+        rng, count = np.random.default_rng([self.seed, position]), len(records)
         objects = int(np.float32(count) * np.float32(self._param.fg_fraction))
         windows = np.concatenate(
             [rng.choice(self._background, count - objects), rng.choice(self._objects, objects)]

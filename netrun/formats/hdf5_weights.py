@@ -74,6 +74,9 @@ def write_solver_state(path: str | os.PathLike[str], state: SolverState) -> None
         history = file.create_group("history")
         for number, blob in enumerate(state.history):
             history[str(number)] = array_from_blob(blob)
+        if state.HasField("progress"):
+            file["progress"] = np.frombuffer(state.progress, np.uint8)
+            file["progress_version"] = np.array([state.progress_version], np.int32)
 
 
 def read_solver_state(path: str | os.PathLike[str]) -> SolverState:
@@ -89,6 +92,9 @@ def read_solver_state(path: str | os.PathLike[str]) -> SolverState:
             if blob is None:
                 raise ValueError(f"it has no `history/{number}`")
             state.history.append(blob_from_array(blob[()]))
+        if "progress" in file:
+            state.progress = _member(file, "progress", h5py.Dataset)[()].tobytes()
+            state.progress_version = _member(file, "progress_version", h5py.Dataset)[()].item()
     return state
 
 

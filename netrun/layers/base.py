@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 from netrun.blob import Blob, describe_shape
 from netrun.cell import Shape
@@ -41,6 +41,13 @@ class BaseLayer:
     @property
     def training(self) -> bool:
         return self.spec.phase == caffe_pb2.TRAIN
+
+    def progress(self) -> Mapping[str, Any]:
+        """Return the numbers and arrays, other than params, that the next passes depend on."""
+        return {}
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        """Go on from what `progress` returned, perhaps in another process."""
 
     def error(
         self, message: str, *at: str | int, label: str | None = None, help: str | None = None

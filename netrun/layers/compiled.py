@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,6 +74,15 @@ class CompiledLayer(BaseLayer):
             self._graph.tops = [tops] if isinstance(tops, Value) else list(tops)
             self._traced_for = (tuple(shapes), [blob.shape for blob in self.blobs])
         return self._graph
+
+    def progress(self) -> Mapping[str, Any]:
+        return {f"state{number}": cell.read() for number, cell in enumerate(self.states)}
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        for number, cell in enumerate(self.states):
+            array = progress[f"state{number}"]
+            cell.resize(array.shape)
+            cell.overwrite()[...] = array
 
     def weights(
         self,

@@ -103,11 +103,11 @@ class Filler:
                 "type",
                 label="this needs four axes and a square kernel",
             )
-        self._param, self._random = param, seeds.new_generator()
+        self._param, self.random = param, seeds.new_generator()
 
     def fill(self, array: np.ndarray) -> None:
         if array.size:
-            array[...] = FILLERS[self._param.type](self._param, array.shape, self._random)
+            array[...] = FILLERS[self._param.type](self._param, array.shape, self.random)
 
     def pay(self, cells: Sequence[Cell]) -> None:
         for cell in cells:

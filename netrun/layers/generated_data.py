@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TypeVar
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,6 +42,14 @@ class DummyData(HostLayer):
         for blob, filler in self._refills:
             filler.fill(blob.data_cell.overwrite())
 
+    def progress(self) -> Mapping[str, Any]:
+        streams = (filler.random.bit_generator for _, filler in self._refills)
+        return {f"random{n}": json.dumps(stream.state) for n, stream in enumerate(streams)}
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        for n, (_, filler) in enumerate(self._refills):
+            filler.random.bit_generator.state = json.loads(str(progress[f"random{n}"]))
+
     def _shapes(self) -> list[tuple[int, ...]]:
         param = self.spec.dummy_data_param
         if not any(getattr(param, axis) for axis in _LEGACY_AXES):
@@ -75,7 +84,7 @@ class MemoryData(HostLayer):
         top[0].reshape(*self._shape)
         top[1].reshape(self._shape[0])
         self._arrays: tuple[np.ndarray, np.ndarray] | None = None
-        self._position = 0
+        self._batches = 0
         if self.spec.HasField("transform_param"):
             self.place.at("transform_param").warn("a MemoryData layer does not transform its data")
 
@@ -102,15 +111,22 @@ class MemoryData(HostLayer):
                 "memory_data_param",
                 "batch_size",
             )
-        self._arrays, self._position = (data, labels), 0
+        self._arrays, self._batches = (data, labels), 0
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         if self._arrays is None:
             raise self.error("has no data yet", help="call `net.set_input_arrays(data, labels)`")
-        start, batch_size = self._position, self._shape[0]
+        batch_size = self._shape[0]
+        start = self._batches * batch_size % len(self._arrays[0])
         # As in Caffe, the labels gain their three axes of 1 on the first pass.
         shapes = (self._shape, (batch_size, 1, 1, 1))
         for blob, array, shape in zip(top, self._arrays, shapes, strict=True):
             blob.reshape(*shape)
             blob.data_cell.overwrite()[...] = array[start : start + batch_size].reshape(shape)
-        self._position = (start + batch_size) % len(self._arrays[0])
+        self._batches += 1
+
+    def progress(self) -> Mapping[str, Any]:
+        return {"batches": self._batches}
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        self._batches = int(progress["batches"])

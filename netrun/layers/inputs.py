@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from netrun import data, seeds
 from netrun.blob import Blob, shape_problem
@@ -37,6 +38,12 @@ class FeedLayer(HostLayer):
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         self.feed.fill([blob.data_cell.overwrite() for blob in top])
+
+    def progress(self) -> Mapping[str, Any]:
+        return self.feed.bookmark._asdict()
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        self.feed.go_to(data.Bookmark(**{name: int(x) for name, x in progress.items()}))
 
 
 @register_layer("Data", tops=(1, 2))

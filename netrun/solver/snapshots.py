@@ -13,7 +13,7 @@ from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.formats.weights import array_from_blob, blob_from_array, read_binary, write_binary
 from netrun.formats.wire import MAX_MESSAGE_BYTES
-from netrun.net import Net
+from netrun.net import Net, progress
 from netrun.net import weights as weight_io
 from netrun.proto.caffe_pb2 import SolverParameter, SolverState
 
@@ -42,11 +42,13 @@ def check_writable(prefix: str, place: Place) -> None:
         ) from None
 
 
-def write(net: Net, param: SolverParameter, state: SolverState, history: list[Cell]) -> str:
-    """Write the weights and then the state, which thus never lacks them. Return its path."""
+def write(nets: list[Net], param: SolverParameter, state: SolverState, history: list[Cell]) -> str:
+    """Write the first net's weights, then the state, which so never lacks them. Return its path."""
+    net = nets[0]
+    progress.store([each.assembly for each in nets], state)
     stem = f"{param.snapshot_prefix}_iter_{state.iter}"
     hdf5 = param.snapshot_format == SolverParameter.HDF5
-    if not hdf5 and not _fits_binary(net, param.snapshot_diff, history):
+    if not hdf5 and not _fits_binary(net, param.snapshot_diff, state, history):
         log.warning("The snapshot is written as HDF5, because a binary one cannot exceed 2 GB.")
         hdf5 = True
     suffix, kind = (".h5", "HDF5") if hdf5 else ("", "binary proto")
@@ -67,8 +69,8 @@ def write(net: Net, param: SolverParameter, state: SolverState, history: list[Ce
     return path
 
 
-def restore(path: Path, net: Net, history: list[Cell]) -> SolverState:
-    """Load a state's history and its weights. If either does not fit, nothing changes."""
+def restore(path: Path, nets: list[Net], history: list[Cell]) -> SolverState:
+    """Load a state's history, weights and progress. If it does not fit, nothing changes."""
     state = _read_state(path)
     if len(state.history) != len(history):
         raise NetrunError(
@@ -85,16 +87,20 @@ def restore(path: Path, net: Net, history: list[Cell]) -> SolverState:
                 f"but its param is {describe_shape(cell.shape)}",
                 help="resume with the net that wrote it",
             )
+    saved = progress.unpack(state, path)
     if state.learned_net:
-        net.copy_from(_find_weights(state.learned_net, path))
+        nets[0].copy_from(_find_weights(state.learned_net, path))
     for array, cell in zip(arrays, history, strict=True):
         cell.overwrite()[...] = array.reshape(cell.shape)
+    if saved is not None:
+        progress.resume([net.assembly for net in nets], saved)
     return state
 
 
-def _fits_binary(net: Net, diffs: bool, history: list[Cell]) -> bool:
+def _fits_binary(net: Net, diffs: bool, state: SolverState, history: list[Cell]) -> bool:
     # The allowance is for the blobs' shapes and the path of the weights.
     size = sum(cell.read().nbytes for cell in history) + 1024 * (len(history) + 8)
+    size += state.ByteSize()
     return size <= MAX_MESSAGE_BYTES and weight_io.fits_caffemodel(net.assembly, diffs)
 
 

@@ -145,13 +145,15 @@ class Solver:
     def snapshot(self) -> None:
         """Write `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`."""
         state = SolverState(iter=self.iter, current_step=self._steps_taken)
-        state_file = snapshots.write(self.net, self.param, state, self._update.history)
+        nets = [self.net, *self.test_nets]
+        state_file = snapshots.write(nets, self.param, state, self._update.history)
         for observer in self.observers:
             observer.on_snapshot(state_file)
 
     def restore(self, state_file: PathLike) -> None:
-        """Go on from a solverstate: its iteration, its history and its weights."""
-        state = snapshots.restore(Path(state_file), self.net, self._update.history)
+        """Go on from a solverstate as the run that wrote it would have."""
+        nets = [self.net, *self.test_nets]
+        state = snapshots.restore(Path(state_file), nets, self._update.history)
         self._update.count.overwrite()[...] = state.iter
         self._steps_taken = state.current_step
         self._display = report.Display(state.iter)

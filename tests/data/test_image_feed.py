@@ -184,9 +184,10 @@ def test_refuses_a_mean_of_another_size(open_feed, write_idx):
 @pytest.mark.parametrize("phase", [caffe_pb2.TRAIN, caffe_pb2.TEST])
 def test_a_list_of_images_is_transformed_like_a_stack(parse_layer, mean, phase):
     layer, place = parse_layer(f"transform_param {{ crop_size: 3 mirror: true scale: 2 {mean} }}")
-    transform = Transform(layer.transform_param, place, phase, np.random.default_rng(0))
+    transform = Transform(layer.transform_param, place, phase)
     images = IMAGES.repeat(9, axis=0)
-    np.testing.assert_array_equal(transform.apply(list(images), 5), transform.apply(images, 5))
+    listed, stacked = (transform.apply(form, (5,)) for form in (list(images), images))
+    np.testing.assert_array_equal(listed, stacked)
 
 
 def test_warns_of_a_transform_in_the_wrong_block(open_feed, caplog):
