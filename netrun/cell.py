@@ -51,6 +51,8 @@ class Cell:
         self.followers: tuple[weakref.ref[Follower], ...] = ()
         self.leader = leader
         """The cell whose shape this one has."""
+        self.source: Cell | None = None
+        """The cell whose contents this one shows in its own shape, as the top of a Reshape does."""
         self._led: list[Cell] = []
         self._storage: np.ndarray | None = None
         self._array: np.ndarray | None = None
@@ -67,7 +69,7 @@ class Cell:
             is_new = self._storage is None or self._storage.size < count
             if self._storage is None or is_new:
                 self._storage = aligned_zeros(count, self.dtype)
-            self._array = self._storage[:count].reshape(self.shape)
+            self._array = _start_of(self._storage, self.shape)
             if is_new:
                 self._owner = self._storage.base
                 self._own_references = sys.getrefcount(self._owner)
@@ -82,8 +84,16 @@ class Cell:
         # reference to the lent array would not do: it dies while `blob.data[0]` lives.
         return sys.getrefcount(self._owner) > self._own_references
 
+    @property
+    def shown(self) -> Cell | None:
+        """The `source`, unless a reshape has left it too small. Then this cell stands alone."""
+        fits = self.source is not None and math.prod(self.shape) <= math.prod(self.source.shape)
+        return self.source if fits else None
+
     def read(self) -> np.ndarray:
         """Return the contents, which the caller must not change."""
+        if self.source is not None and (shown := self.shown):
+            return _start_of(shown.read(), self.shape)
         if self.debtor is not None:
             self.debtor.pay([self])
         return self.array
@@ -100,18 +110,24 @@ class Cell:
 
     def lend(self) -> np.ndarray:
         """Return the contents as a live array that a script may keep and write to."""
+        if self.source is not None and (shown := self.shown):
+            return _start_of(shown.lend(), self.shape)
         if self.debtor is not None or not self.watched:
             self.watch()
             self.read()
         return self.overwrite().view()
 
     def watch(self) -> None:
-        if not self.watched:
+        if shown := self.shown:
+            shown.watch()
+        elif not self.watched:
             self.watched = True
             self._unsettle()
 
     def need(self) -> None:
-        if not self.needed:
+        if shown := self.shown:
+            shown.need()
+        elif not self.needed:
             self.needed = True
             self._unsettle()
 
@@ -149,6 +165,10 @@ class Cell:
         for reference in self.followers:
             if (follower := reference()) is not None:
                 follower.unsettle()
+
+
+def _start_of(array: np.ndarray, shape: Shape) -> np.ndarray:
+    return array.ravel()[: math.prod(shape)].reshape(shape)
 
 
 def collect(cells: Iterable[Cell]) -> None:

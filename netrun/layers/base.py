@@ -25,8 +25,8 @@ class BaseLayer:
     """Whether the first top has a loss weight of 1 by default, and need not be named."""
     shares_data: ClassVar[bool] = False
     """Whether the tops are the bottom itself, so that a write to one shows in all."""
-    shares_diff: ClassVar[bool] = False
-    """Whether the top's diff is the bottom's in another shape, as after a Reshape in Caffe."""
+    only_reshapes: ClassVar[bool] = False
+    """Whether the top's data and diff are the bottom's in another shape."""
 
     def __init__(self, spec: caffe_pb2.LayerParameter, place: Place) -> None:
         self.spec, self.place = spec, place

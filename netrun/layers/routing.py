@@ -110,7 +110,7 @@ def permute(layer: CompiledLayer, x: Value) -> Value:
 class Flatten(CompiledLayer):
     """Merges the axes from `axis` to `end_axis` into one."""
 
-    shares_diff = True
+    only_reshapes = True
 
     def forward(self, x: Value) -> Value:
         param, at = self.spec.flatten_param, "flatten_param"
@@ -125,7 +125,7 @@ class Flatten(CompiledLayer):
 class Reshape(CompiledLayer):
     """Gives the same elements, in the same order, another shape."""
 
-    shares_diff = True
+    only_reshapes = True
 
     def forward(self, x: Value) -> Value:
         param, at = self.spec.reshape_param, "reshape_param"

@@ -73,9 +73,10 @@ class Assembly:
             unread = unread.difference(entry.spec.bottom).union(entry.spec.top)
         self.outputs = sorted(unread)
         self.inputs = [n for x in self.nodes if x.layer.type == "Input" for n in x.top_names]
+        self._mark_changes_in_place()
+        self._link_reshaped_tops()
         for blob in [self.blobs[name] for name in self.outputs] + [b for b, _ in self.losses()]:
             blob.data_cell.need()
-        self._mark_changes_in_place()
         self._mark_gradient_paths()
         if spec.force_backward:
             for node in self.nodes:
@@ -170,6 +171,12 @@ class Assembly:
             node.changed_later = changed.intersection(cells)
             changed |= node.in_place
 
+    def _link_reshaped_tops(self) -> None:
+        """Let a Reshape's top show its bottom, unless a layer working in place would spoil one."""
+        for node in self.nodes:
+            if node.layer.only_reshapes and not node.changed_later and not node.in_place:
+                node.tops[0].data_cell.source = node.bottoms[0].data_cell
+
     def _mark_gradient_paths(self) -> None:
         """A layer runs backward if something at or below it learns, and it feeds a loss."""
         above_learning: set[Blob] = set()
@@ -212,7 +219,7 @@ def _echo(node: Node) -> Iterator[Step]:
         tracer.write(top.diff_cell, tracer.read(bottom.diff_cell).reshape(*top.shape))
 
     passes_diff = node.runs_backward and any(node.propagate_down)
-    if node.layer.shares_diff and passes_diff and not any(node.loss_weights):
+    if node.layer.only_reshapes and passes_diff and not any(node.loss_weights):
         yield Traced(copy)
 
 
