@@ -30,14 +30,14 @@ SIZES = {
 IMAGE, ROWS, SEQUENCE, LABELS = "N C H W", "N D", "T N D", "N:D"
 CONVOLUTION = "convolution_param {{ num_output: {C} kernel_size: 3 pad: 1 %s }}"
 RECURRENT = "recurrent_param {{ num_output: {D} }}"
+WITHOUT_SETTINGS = """AbsVal BatchNorm Bias BNLL Dropout ELU Exp Log MVN PReLU ReLU Sigmoid Softmax
+    Swish TanH"""
 
 # Name -> (settings, bottoms). A bottom is its sizes, then perhaps ":n" for whole numbers below n.
 # A name is the layer's type, then perhaps a word that tells two cases apart.
 # fmt: off
 CASES = {
-    **{name: ("", IMAGE) for name in
-       ["AbsVal", "BatchNorm", "Bias", "BNLL", "Dropout", "ELU", "Exp", "Log", "MVN", "PReLU",
-        "ReLU", "Sigmoid", "Softmax", "Swish", "TanH"]},
+    **dict.fromkeys(WITHOUT_SETTINGS.split(), ("", IMAGE)),
     "Accuracy": ("", ROWS, LABELS),
     "ArgMax": ("argmax_param {{ axis: 1 }}", IMAGE),
     "ArgMax top5": ("argmax_param {{ top_k: 5 }}", ROWS),
@@ -201,9 +201,8 @@ def main():
         worker.communicate()
     if ratios:
         mean, slower = statistics.geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
-        print(
-            f"geometric mean {mean:.1f}x, worst {min(ratios):.2f}x, {slower} of {len(ratios)} slower"
-        )
+        print(f"geometric mean {mean:.1f}x, worst {min(ratios):.2f}x")
+        print(f"netrun is slower in {slower} of {len(ratios)}")
     return int(min(ratios, default=1) < 1)
 
 

@@ -10,6 +10,9 @@ from netrun.compiler.nest import Access, Body, Buffer, Nest, Recurrence
 from netrun.compiler.stages import without_dead_stores
 
 MAX_TERMS = 160
+"""Larger bodies would spill registers, and take long to compile when they are unrolled."""
+MAX_BLOCKERS = 4
+"""How many nests that it depends on a guest may look past for a host."""
 
 Accepts = Callable[[Nest, Nest], bool]
 """The back end's say: (host, guest restated in the host's axes) -> whether to merge them."""
@@ -47,15 +50,15 @@ def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts
                     return True
         if _conflict(host, guest, state):
             blockers.append(position)
-            if len(blockers) > 4:
+            if len(blockers) > MAX_BLOCKERS:
                 return False
     return False
 
 
 def _may_insert(nests: list[Nest], position: int, nest: Nest) -> bool:
     """Whether `nest` can come after `position` without cutting a recurrence in two."""
-    stages = [other.stage for other in nests[position : position + 2]]
-    return stages[0] == nest.stage or stages != [stages[0]] * 2 or stages[0] in ("main", "setup")
+    before, *after = (other.stage for other in nests[position : position + 2])
+    return before is nest.stage or not (isinstance(before, Recurrence) and after == [before])
 
 
 def _conflict(first: Nest, second: Nest, state: set[Buffer]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from netrun.compiler.affine import Affine, covers
-from netrun.compiler.nest import TIME, Access, Buffer, Nest, Recurrence
+from netrun.compiler.nest import Access, Buffer, Nest, Recurrence
 
 
 def steady_buffers(nests: list[Nest], inputs: set[Buffer]) -> set[Buffer]:
@@ -41,16 +41,9 @@ def read_from_copies(nests: list[Nest], alike: Callable[[Buffer, Buffer], bool])
         for (first, term, _), (second, same, _) in itertools.combinations(nest.stores, 2):
             old, new = first.buffer, second.buffer
             movable = old.argument is None and writers[old] == 1 and old not in reshaped
-            whole = old.shape and covers(first.index, old.shape)
-            if (
-                term == same
-                and movable
-                and whole
-                and (old.shape[1:], len(old.shape)) == (new.shape[1:], len(new.shape))
-            ):
-                shift = second.index[0] - first.index[0]
-                if not shift.terms and first.index[1:] == second.index[1:] and alike(old, new):
-                    moves.setdefault(old, (new, shift.offset))
+            shift = _shift_between(first, second) if term == same and movable else None
+            if shift is not None and alike(old, new):
+                moves.setdefault(old, (new, shift))
 
     def moved(load: Access) -> Access:
         # A load beyond the first dimension must give 0, not the copy's neighbour.
@@ -60,6 +53,15 @@ def read_from_copies(nests: list[Nest], alike: Callable[[Buffer, Buffer], bool])
         return Access.to(copy, (load.index[0] + shift, *load.index[1:]))
 
     return without_dead_stores([nest.map_accesses(moved, stores=False) for nest in nests])
+
+
+def _shift_between(whole: Access, part: Access) -> int | None:
+    """Return where in its first dimension `part` holds all of the buffer of `whole`, if it does."""
+    if not whole.index or not part.index or not covers(whole.index, whole.shape):
+        return None
+    shift = part.index[0] - whole.index[0]
+    alike = (whole.shape[1:], whole.index[1:]) == (part.shape[1:], part.index[1:])
+    return shift.offset if alike and not shift.terms else None
 
 
 def without_dead_stores(nests: list[Nest]) -> list[Nest]:
@@ -76,29 +78,26 @@ def without_dead_stores(nests: list[Nest]) -> list[Nest]:
         nests = kept
 
 
-def one_step_buffers(nests: list[Nest]) -> dict[Buffer, Buffer]:
-    """Return a one-step replacement for each buffer that no step of its loop leaves to another."""
-    users: defaultdict[Buffer, set[object]] = defaultdict(set)
+def keep_one_step(nests: list[Nest], smaller: Callable[[Buffer], Buffer | None]) -> list[Nest]:
+    """Shrink the stacks over time of which each step uses only its own entry, and nothing else.
+
+    `smaller(stack)` gives the buffer to use in its place, or None to keep the stack.
+    """
+    users: defaultdict[Buffer, set[Recurrence | None]] = defaultdict(set)
     for nest in nests:
+        loop = nest.stage if isinstance(nest.stage, Recurrence) else None
         for access in nest.accesses:
-            now = isinstance(nest.stage, Recurrence) and access.index[:1] == (
-                Affine.of(nest.stage.time),
-            )
-            users[access.buffer].add(nest.stage if now else None)
-    return {
-        buffer: Buffer((1, *buffer.shape[1:]), buffer.dtype)
-        for buffer, stages in users.items()
-        if len(stages) == 1 and None not in stages and buffer.argument is None
-    }
+            is_own_entry = loop is not None and access.index[:1] == (Affine.of(loop.time),)
+            users[access.buffer].add(loop if is_own_entry else None)
+    local = (b for b, loops in users.items() if len(loops) == 1 and None not in loops)
+    replacements = {stack: smaller(stack) for stack in local if stack.argument is None}
 
+    def moved(access: Access) -> Access:
+        if (buffer := replacements.get(access.buffer)) is None:
+            return access
+        return Access(buffer, (1, *access.shape[1:]), (Affine(), *access.index[1:]))
 
-def in_one_step(access: Access, replacements: Mapping[Buffer, Buffer]) -> Access:
-    if access.buffer not in replacements:
-        return access
-    assert access.index[0].axes[0].number == TIME
-    return Access(
-        replacements[access.buffer], (1, *access.shape[1:]), (Affine(), *access.index[1:])
-    )
+    return [nest.map_accesses(moved) for nest in nests]
 
 
 def plan_memory(nests: list[Nest], sizes: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:

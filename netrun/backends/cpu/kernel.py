@@ -95,23 +95,16 @@ def make_kernel(
     def address(access: Access, picked: tuple[int, ...], stored: bool = False) -> Address:
         layout = layouts[access.buffer]
         location = layout.locate(access, lanes)
-        sizes = list(zip(access.index, access.shape, strict=True))
+        sizes = zip(access.index, access.shape, strict=True)
         guards = tuple(Inside(entry, size) for entry, size in sizes if not entry.fits(size))
         # Generated code has no other bounds checks than these guards.
         assert not (stored and guards), f"a store leaves its buffer: {access}"
-        to_the_end = all(
-            entry.without(nest.lane).lowest + nest.lane.extent == size
-            for entry, size in sizes
-            if nest.lane is not None and entry.coefficient(nest.lane)
-        )
-        in_blocks = layout != PLAIN and location.is_contiguous(nest.lane)
+        whole_blocks = layout != PLAIN and _fills_blocks(location, nest.lane, lanes)
         return Address(
             buffers.index(access.buffer),
             location,
             guards,
-            padded=in_blocks
-            and _starts_a_block(location, nest.lane, lanes)
-            and (to_the_end or not stored),
+            padded=whole_blocks and (not stored or _ends_the_blocks(access, nest.lane, layout)),
             picked=picked[0] if picked else None,
             picked_by_lane=any(nest.varies(term, nest.lane) for term in picked),
         )
@@ -130,9 +123,20 @@ def make_kernel(
     return _coalesced(kernel), buffers
 
 
-def _starts_a_block(location: Location, lane: Axis | None, lanes: int) -> bool:
+def _fills_blocks(location: Location, lane: Axis | None, lanes: int) -> bool:
+    """Whether each vector is one block."""
     rest = location.linear.without(lane)
-    return all(n % lanes == 0 for n in (rest.offset, *(scale for _, scale in rest.terms)))
+    steps = (rest.offset, *(scale for _, scale in rest.terms))
+    return location.is_contiguous(lane) and all(step % lanes == 0 for step in steps)
+
+
+def _ends_the_blocks(access: Access, lane: Axis | None, layout: Layout) -> bool:
+    """Whether nothing but padding lies past the end of the lane axis."""
+    return lane is not None and all(
+        entry.without(lane).lowest + lane.extent == size == layout.size
+        for entry, size in zip(access.index, access.shape, strict=True)
+        if entry.coefficient(lane)
+    )
 
 
 def _coalesced(kernel: Kernel) -> Kernel:

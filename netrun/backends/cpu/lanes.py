@@ -12,13 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from netrun.backends.cpu.layout import PLAIN, Layout, round_up
-from netrun.compiler.affine import Affine, Axis, axes_in, flatten
+from netrun.compiler.affine import Affine, Axis, Shape, axes_in, flatten
 from netrun.compiler.nest import PICKED, Access, Buffer, Nest, Recurrence
 
 COPY_CYCLES = 5.0
 """For each vector that changes its layout."""
+GATHER_CYCLES = 2.0
+"""For each lane of a vector whose elements lie apart."""
 LAUNCH_CYCLES = 400.0
 STEADY_DISCOUNT = 0.02
+"""A steady buffer is copied once for many runs."""
 
 
 class Choice(NamedTuple):
@@ -28,19 +31,22 @@ class Choice(NamedTuple):
     cycles: float
 
 
+Style = Callable[[Shape, Layout], bool]
+
+_STYLES: list[Style] = [
+    lambda shape, layout: layout == Layout.cutting(shape, 0),
+    lambda shape, layout: layout == Layout.cutting(shape, min(1, len(shape) - 1)),
+    lambda shape, layout: layout.stride == 1,
+    lambda shape, layout: layout == PLAIN,
+]
+"""In the lanes: the batch, the channels, the last dimension in blocks, or that in C order."""
+
+
 def choose_lanes(nests: Sequence[Nest], steady: set[Buffer], lanes: int) -> list[Choice]:
     """Improve one nest at a time, from a few starts that are each uniform, and keep the best."""
     options = [list(choices(nest, lanes)) for nest in nests]
-    styles: list[Callable[[Access, Layout], bool]] = [
-        lambda access, layout: layout == Layout.cutting(access.shape, 0),
-        lambda access, layout: (
-            layout == Layout.cutting(access.shape, min(1, len(access.shape) - 1))
-        ),
-        lambda access, layout: layout.stride == 1,
-        lambda access, layout: layout == PLAIN,
-    ]
     results = []
-    for style in styles:
+    for style in _STYLES:
         ledger = _Ledger(steady, lanes)
         chosen = [min(some, key=lambda c: ledger.start_cost(c, style)) for some in options]
         for choice in chosen:
@@ -72,9 +78,13 @@ class _Ledger:
             if not wanted[layout]:
                 del wanted[layout]
 
-    def start_cost(self, choice: Choice, style: Callable[[Access, Layout], bool]) -> float:
+    def start_cost(self, choice: Choice, style: Style) -> float:
         def fits(access: Access, layout: Layout) -> bool:
-            return layout == PLAIN if access.buffer.argument is not None else style(access, layout)
+            return (
+                layout == PLAIN
+                if access.buffer.argument is not None
+                else style(access.shape, layout)
+            )
 
         odd = {access.buffer for access, layout in choice.wants.items() if not fits(access, layout)}
         return choice.cycles + sum(map(self._copy, odd))
@@ -142,29 +152,32 @@ def _cycles(nest: Nest, lane: Axis | None, wants: dict[Access, Layout], lanes: i
     run = 1 if lane is None else _run_length(nest, lane, wants)
     vectors = positions / run * round_up(run, lanes) / lanes
     depth = math.prod(axis.extent for axis in nest.reduced)
-    results = positions / depth if lane in nest.reduced else vectors / depth
+    sums_lanes = lane in nest.reduced
+    results = (positions if sums_lanes else vectors) / depth
+    picks_by_lane = lane is not None and _picks_by_lane(nest, lane)
+
+    def moves(access: Access) -> bool:
+        return any(entry.coefficient(lane) for entry in access.index)
 
     def access_cycles(access: Access) -> float:
-        if access in wants or not any(entry.coefficient(lane) for entry in access.index):
-            picked = any(axis.number == PICKED for axis in axes_in(access.index))
-            moves = lane is not None and picked and _picks_by_lane(nest, lane)
-            return 2.0 * lanes if moves else 1.0
-        return 2.0 * lanes
+        is_picked = picks_by_lane and any(a.number == PICKED for a in axes_in(access.index))
+        is_gathered = is_picked or (moves(access) and access not in wants)
+        return GATHER_CYCLES * lanes if is_gathered else 1
 
+    stores = sum(access_cycles(store.access) for store in nest.stores)
     if "dot" not in nest.totals:
-        loads = sum(map(access_cycles, nest.loads))
-        stores = sum(access_cycles(store.access) for store in nest.stores)
-        across = 4 if lane in nest.reduced else 0
-        return vectors * (loads + 0.3 * len(nest.terms)) + results * (1.5 * stores + across)
+        each = sum(map(access_cycles, nest.loads)) + 0.3 * len(nest.terms)
+        return vectors * each + results * (1.5 * stores + 4 * sums_lanes)
 
-    moving = [load for load in nest.loads if any(e.coefficient(lane) for e in load.index)]
-    each = 0.5 if len(moving) < 2 else 0.56 if lane in nest.reduced else 0.8
+    # Two multiply-adds a cycle, unless both factors are vectors and loads get in the way.
+    moving = list(filter(moves, nest.loads))
+    each = 0.5 if len(moving) < 2 else 0.56 if sums_lanes else 0.8
     for load in moving:
-        each += 0.25 * (access_cycles(load) - 1)
+        # A tile uses each load about four times.
+        each += (access_cycles(load) - 1) / 4
         if wants.get(load) == PLAIN:
             each += _plain_penalty(nest, load, lane, lanes)
-    finish = 3 if lane in nest.reduced else 1 + nest.accumulates
-    return vectors * each + results * finish * access_cycles(nest.stores[0].access)
+    return vectors * each + results * stores * (3 if sums_lanes else 1 + nest.accumulates)
 
 
 def _picks_by_lane(nest: Nest, lane: Axis) -> bool:

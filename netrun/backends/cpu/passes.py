@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from netrun.backends.cpu.lanes import choose_lanes
 from netrun.backends.cpu.relayout import Layouts, apply_layouts
@@ -11,13 +12,12 @@ from netrun.compiler.fusion import fuse
 from netrun.compiler.graph import Function
 from netrun.compiler.lookups import fold_lookups
 from netrun.compiler.lowering import lower
-from netrun.compiler.nest import Nest
+from netrun.compiler.nest import Buffer, Nest
 from netrun.compiler.padding import make_padding_explicit
 from netrun.compiler.rewrites import gather_in_place_of_scatter
 from netrun.compiler.stages import (
     hoist_steady_work,
-    in_one_step,
-    one_step_buffers,
+    keep_one_step,
     read_from_copies,
     steady_buffers,
 )
@@ -25,6 +25,7 @@ from netrun.compiler.winograd import use_winograd
 
 REWRITES = (fold_lookups, use_winograd, gather_in_place_of_scatter, make_padding_explicit)
 FEW_RESULTS = 32
+"""After a sum across the lanes an epilogue is scalar code, which only so many results repay."""
 
 
 def plan_nests(function: Function, lanes: int) -> tuple[list[Nest], Layouts]:
@@ -33,24 +34,29 @@ def plan_nests(function: Function, lanes: int) -> tuple[list[Nest], Layouts]:
     nests, layouts = apply_layouts(program.nests, chosen, lanes)
     nests = [part for nest in nests for part in split_sum(nest, layouts, lanes)]
     nests = hoist_steady_work(nests, program.steady)
+    nests = fuse(nests, program.state, partial(_keeps_its_vectors, layouts, lanes))
+    nests = read_from_copies(nests, partial(_lie_alike, layouts))
+    return keep_one_step(nests, partial(_one_step, layouts)), layouts
 
-    def keeps_its_vectors(host: Nest, guest: Nest) -> bool:
-        if host.lane in host.reduced and not guest.totals:
-            return math.prod(axis.extent for axis in guest.axes) <= FEW_RESULTS
-        locations = [layouts[access.buffer].locate(access, lanes) for access in guest.accesses]
-        if host.lane is None or (host.lane in host.reduced and "argmax" in guest.totals):
-            return guest.lane is None and host.lane is None
-        return all(x.is_contiguous(host.lane) or not x.mentions(host.lane) for x in locations)
 
-    nests = fuse(nests, program.state, keeps_its_vectors)
-    nests = read_from_copies(
-        nests, lambda a, b: layouts[a] == layouts[b] and layouts[a].suits(b.shape)
-    )
-    single = one_step_buffers(nests)
+def _keeps_its_vectors(layouts: Layouts, lanes: int, host: Nest, guest: Nest) -> bool:
+    """Whether `guest` is as well off with the lanes of `host` as with its own."""
+    if host.lane in host.reduced and not guest.totals:
+        return math.prod(axis.extent for axis in guest.axes) <= FEW_RESULTS
+    if host.lane is None:
+        return guest.lane is None
+    if host.lane in host.reduced and "argmax" in guest.totals:
+        return False
+    locations = (layouts[access.buffer].locate(access, lanes) for access in guest.accesses)
+    return all(x.is_contiguous(host.lane) or not x.mentions(host.lane) for x in locations)
+
+
+def _lie_alike(layouts: Layouts, first: Buffer, second: Buffer) -> bool:
+    return layouts[first] == layouts[second] and layouts[first].suits(second.shape)
+
+
+def _one_step(layouts: Layouts, stack: Buffer) -> Buffer | None:
+    entry = Buffer((1, *stack.shape[1:]), stack.dtype)
+    layouts[entry] = layouts[stack]
     # A layout that cuts across time has no meaning for a single step.
-    single = {
-        stack: buffer for stack, buffer in single.items() if layouts[stack].suits(buffer.shape)
-    }
-    for stack, buffer in single.items():
-        layouts[buffer] = layouts[stack]
-    return [nest.map_accesses(lambda a: in_one_step(a, single)) for nest in nests], layouts
+    return entry if layouts[stack].suits(entry.shape) else None

@@ -70,6 +70,7 @@ class _Scheduler:
             if not kernel.needs_masks:
                 self.extents[kernel.lane] = round_up(kernel.lane.extent, self.lanes)
         self.whole = dict(self.extents)
+        """The extents for all tasks together. `extents` are those that one share has to cover."""
         if kernel.share is not None:
             self.extents[kernel.share.axis] = kernel.share.rows
         self.free = [axis for axis in kernel.axes if axis not in kernel.reduced]
@@ -85,13 +86,12 @@ class _Scheduler:
         if not kernel.factors:
             reduction.sort(key=self._stride, reverse=True)
         tasks, outer = self._cut_into_tasks([Loop(axis, steps[axis]) for axis in order])
-        distant = [
-            x
-            for x in kernel.loads
-            if (kernel.factors and self._bytes(x, self.whole) > DISTANT_BYTES)
-            or (kernel.factors and any(a.number == TIME for a in x.location.linear.axes))
-        ]
+        distant = list(filter(self._is_distant, kernel.loads)) if kernel.factors else []
         return Schedule(self.whole, tasks, outer, [Loop(a, steps[a]) for a in reduction], distant)
+
+    def _is_distant(self, load: Address) -> bool:
+        new_each_step = any(axis.number == TIME for axis in load.location.linear.axes)
+        return new_each_step or self._bytes(load, self.whole) > DISTANT_BYTES
 
     def _count(self, axis: Axis, step: int | None = None) -> int:
         return math.ceil(self.extents[axis] / (step or self.units[axis]))
@@ -145,6 +145,7 @@ class _Scheduler:
         return math.prod(sizes[axis] for axis in awkward)
 
     def _plain_tile(self) -> dict[Axis, int]:
+        """Return what to unroll in a kernel that is no contraction: a square, or short axes."""
         kernel = self.kernel
         if (across := self._transposed_axis()) is not None:
             return {across: min(self.lanes, across.extent)}
@@ -198,9 +199,8 @@ class _Scheduler:
     def _loop_order(self, looped: list[Axis], tile: Spans) -> list[Axis]:
         """Return the order that refills the caches least. Loops that may be shared out lead."""
         kernel = self.kernel
-        owned = sorted(
-            (a for a in looped if a not in kernel.serial), key=self._stride, reverse=True
-        )
+        owned = [axis for axis in looped if axis not in kernel.serial]
+        owned.sort(key=self._stride, reverse=True)
         serial = sorted((a for a in looped if a in kernel.serial), key=lambda a: -a.extent)
         if not kernel.factors or len(owned) > 5:
             return owned + serial
@@ -225,13 +225,13 @@ class _Scheduler:
         return [*min(itertools.permutations(owned), key=cycles), *serial]
 
     def _cut_into_tasks(self, loops: list[Loop]) -> tuple[list[Loop], list[Loop]]:
+        """Return the leading loops that are shared out, and those left for each task."""
         kernel = self.kernel
         if kernel.share is not None:
             return [Loop(*kernel.share)], loops
         vectors = math.prod(map(self._count, kernel.axes))
-        cycles = vectors * (
-            0.5 if kernel.factors else len(kernel.addresses) + 0.4 * len(kernel.operations)
-        )
+        each = 0.5 if kernel.factors else len(kernel.addresses) + 0.4 * len(kernel.operations)
+        cycles = vectors * each
         if cycles < PARALLEL_CYCLES:
             return [], loops
         wanted = min(ENOUGH_TASKS, cycles / TASK_CYCLES)
@@ -243,9 +243,8 @@ class _Scheduler:
             iterations = self._count(axis, step)
             group = int(iterations * count / wanted)
             if group > 1:
-                group = next(
-                    (n for n in range(group, group // 2, -1) if iterations % n == 0), group
-                )
+                even = (n for n in range(group, group // 2, -1) if iterations % n == 0)
+                group = next(even, group)
                 return [*tasks, Loop(axis, step * group)], loops[number:]
             tasks.append(Loop(axis, step))
             count *= iterations
