@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from netrun.errors import NetrunError
 
 MAX_AXES = 32
 MAX_COUNT = 2**31 - 1
+
+
+class NotAssignable(NetrunError, AttributeError):
+    """pycaffe raises an AttributeError here."""
 
 
 class Blob:
@@ -31,13 +35,24 @@ class Blob:
     def __repr__(self) -> str:
         return f"<Blob {describe_shape(self.shape)}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise NetrunError("a blob cannot be copied or pickled", help="take `blob.data.copy()`")
+
     @property
     def data(self) -> np.ndarray:
         return self._lend(self.data_cell)
 
+    @data.setter
+    def data(self, values: object) -> None:
+        raise NotAssignable("cannot replace a blob's data", help="write `blob.data[...] = values`")
+
     @property
     def diff(self) -> np.ndarray:
         return self._lend(self.diff_cell)
+
+    @diff.setter
+    def diff(self, values: object) -> None:
+        raise NotAssignable("cannot replace a blob's diff", help="write `blob.diff[...] = values`")
 
     @property
     def shape(self) -> Shape:
@@ -117,7 +132,13 @@ class BlobVec(list[Blob]):
 
 
 def _checked(sizes: Shape, action: str) -> Shape:
-    shape = tuple(map(operator.index, sizes))
+    try:
+        shape = tuple(map(operator.index, sizes))
+    except TypeError:
+        raise NetrunError(
+            f"cannot {action}: the sizes must be whole numbers, not {', '.join(map(repr, sizes))}",
+            help="unpack a shape with `*shape`, and divide sizes with `//`",
+        ) from None
     if (problem := shape_problem(shape)) is not None:
         raise NetrunError(f"cannot {action}: {problem}")
     return shape

@@ -7,7 +7,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,8 @@ from netrun.proto import caffe_pb2
 
 log = logging.getLogger("netrun")
 
-PathLike = str | os.PathLike[str]
+PathLike = str | bytes | os.PathLike[str]
+"""Scripts that began on Python 2 often encode their paths."""
 
 
 class Net:
@@ -45,16 +46,21 @@ class Net:
         stages: Iterable[str] | None = None,
         weights: PathLike | None = None,
     ) -> None:
-        if isinstance(phase, str | os.PathLike):
+        if isinstance(phase, str | bytes | os.PathLike):
             if level is None:
                 raise NetrunError(
-                    f"the net needs a phase, but got only `{phase}`",
+                    f"the net needs a phase, but got only `{os.fsdecode(phase)}`",
                     help="call `Net(file, TEST, weights=weights)`",
                 )
             weights, phase, level = phase, level, 0
+        if isinstance(level, str | bytes | os.PathLike):
+            raise NetrunError(
+                f"the third argument is the level, but got `{os.fsdecode(level)}`",
+                help="call `Net(file, TEST, weights=weights)`",
+            )
         if phase not in caffe_pb2.Phase.values():
             raise NetrunError(f"{phase!r} is not a phase", help="use netrun.TRAIN or netrun.TEST")
-        spec, place = read_prototxt(network_file, caffe_pb2.NetParameter)
+        spec, place = read_prototxt(os.fsdecode(network_file), caffe_pb2.NetParameter)
         state = caffe_pb2.NetState(phase=phase, level=level or 0, stage=[*spec.state.stage])
         state.stage.extend([stages] if isinstance(stages, str) else stages or ())
         self.assembly = Assembly(spec, place, state)
@@ -73,6 +79,12 @@ class Net:
     def __repr__(self) -> str:
         phase = caffe_pb2.Phase.Name(self.assembly.state.phase)
         return f"<Net {self.assembly.name!r}, {phase}, {len(self.layers)} layers>"
+
+    def __reduce__(self) -> NoReturn:
+        raise NetrunError(
+            "a net cannot be copied or pickled",
+            help="build another from the prototxt, and give it weights by `save` and `copy_from`",
+        )
 
     @cached_property
     def blobs(self) -> OrderedDict[str, Blob]:
@@ -215,7 +227,10 @@ class Net:
 
     def copy_from(self, path: PathLike) -> None:
         """Load the params of the layers that a caffemodel, binary or HDF5, names."""
-        weight_io.load(self.assembly, read_weights(path), f"`{path}`")
+        if isinstance(path, Net):
+            raise NetrunError("`copy_from` takes a file", help="for a net, call `share_with`")
+        name = os.fsdecode(path)
+        weight_io.load(self.assembly, read_weights(name), f"`{name}`")
 
     def share_with(self, other: Net) -> None:
         """Use the params of `other`, not copies of them, in the layers of the same name."""
@@ -223,10 +238,10 @@ class Net:
 
     def save(self, path: PathLike, write_diff: bool = False) -> None:
         """Write a caffemodel."""
-        weight_io.save(self.assembly, path, write_diff)
+        weight_io.save(self.assembly, os.fsdecode(path), write_diff)
 
     def save_hdf5(self, path: PathLike, write_diff: bool = False) -> None:
-        weight_io.save_hdf5(self.assembly, path, write_diff)
+        weight_io.save_hdf5(self.assembly, os.fsdecode(path), write_diff)
 
     def load_hdf5(self, path: PathLike) -> None:
         self.copy_from(path)
@@ -339,6 +354,8 @@ class Net:
         return self._layer_names.index(name)
 
     def _named(self, names: list[str], extra: Sequence[str] | None) -> dict[str, Blob]:
+        if isinstance(extra, np.ndarray):
+            raise NetrunError("got an array with no name", help="pass it as in `data=array`")
         names = [*names, *([extra] if isinstance(extra, str) else extra or ())]
         for name in names:
             if name not in self.blobs:
@@ -349,7 +366,7 @@ class Net:
     def _check_arrays(
         self, given: Mapping[str, ArrayLike], names: Sequence[str], kind: str
     ) -> list[tuple[Blob, np.ndarray]]:
-        if given and given.keys() != set(names):
+        if given.keys() != set(names):
             raise NetrunError(
                 f"got arrays for {sorted(given)}, but the net's {kind}s are {sorted(names)}",
                 help="pass all of them or none",

@@ -51,7 +51,7 @@ def blobprotovector_str_to_arraylist(encoded: bytes) -> list[np.ndarray]:
     return list(map(blobproto_to_array, caffe_pb2.BlobProtoVector.FromString(encoded).blobs))
 
 
-def array_to_datum(arr: ArrayLike, label: float | None = None) -> caffe_pb2.Datum:
+def array_to_datum(arr: ArrayLike, label: ArrayLike | None = None) -> caffe_pb2.Datum:
     """Return a C x H x W array as a Datum: uint8 as bytes, and anything else as floats."""
     array = np.asarray(arr)
     if array.ndim != 3:
@@ -63,12 +63,13 @@ def array_to_datum(arr: ArrayLike, label: float | None = None) -> caffe_pb2.Datu
     else:
         datum.float_data.extend(array.astype(float).ravel().tolist())
     if label is not None:
-        if not float(label).is_integer():
+        numbers = np.asarray(label, float)
+        if numbers.size != 1 or not numbers.item().is_integer():
             raise BadArray(
                 f"a Datum's label is a whole number, not {label}",
                 help="HDF5Data takes any array as labels",
             )
-        datum.label = int(label)
+        datum.label = int(numbers.item())
     return datum
 
 
