@@ -23,6 +23,7 @@ MAX_THREADS = 1024
 _ENTRY = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
 )
+_NO_POOL = ctypes.c_void_p(None)
 
 
 def thread_count() -> int:
@@ -43,10 +44,12 @@ def thread_count() -> int:
 def runner(first_step: int, end: int, threads: int) -> Callable[[], int]:
     """Return a function that runs a table of steps, and returns 1 if a flag stopped it."""
     if first_step == end:
-        return int
+        return lambda: 0
+    # Converted once, because that takes as long as the call itself.
+    table = (ctypes.c_int64(0), ctypes.c_void_p(first_step), ctypes.c_void_p(end))
     if threads == 1:
-        return functools.partial(_entry(), None, 0, first_step, end)
-    return lambda: _pool(threads).run(first_step, end)
+        return functools.partial(_entry(), _NO_POOL, *table)
+    return lambda: _pool(threads).run(table)
 
 
 @functools.cache
@@ -59,14 +62,14 @@ class _Pool:
     def __init__(self, threads: int) -> None:
         self._entry, self._threads = _entry(), threads
         self._in_use = threading.Lock()
-        self._address = self._start()
+        self._address = ctypes.c_void_p(self._start())
 
-    def run(self, first_step: int, end: int) -> int:
+    def run(self, table: tuple[object, ...]) -> int:
         # A second caller runs alone rather than wait: it is keeping a core busy in any case.
         if not self._in_use.acquire(blocking=False):
-            return self._entry(None, 0, first_step, end)
+            return self._entry(_NO_POOL, *table)
         try:
-            return self._entry(self._address, 0, first_step, end)
+            return self._entry(self._address, *table)
         finally:
             self._in_use.release()
 
