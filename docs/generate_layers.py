@@ -28,6 +28,16 @@ Every built-in layer type, and then the [settings](#settings) that they take. To
 own, see [Writing a layer](writing-layers.md).
 """
 
+# A family is named after its module, unless that would read badly before "layers".
+TITLES = {
+    "cells": "Recurrent",
+    "hdf5_output": "HDF5 output",
+    "inputs": "Data",
+    "losses": "Loss",
+    "metrics": "Metric",
+    "neurons": "Neuron",
+}
+
 
 class Schema:
     """The schema's messages and enums by name, with the comment on each of their parts."""
@@ -69,7 +79,7 @@ class Schema:
 def generate() -> str:
     proto, types = Schema(), layer_types()
     families: dict[str, list[str]] = {}
-    for name in sorted(types, key=lambda name: (types[name].__module__, name.casefold())):
+    for name in sorted(types, key=lambda name: (title(types[name].__module__), name.casefold())):
         families.setdefault(types[name].__module__, []).append(name)
 
     parts = [INTRODUCTION, "| Family | Types |\n|---|---|"]
@@ -133,7 +143,8 @@ def count(fewest: int, most: int) -> str:
 
 
 def title(module: str) -> str:
-    return module.rpartition(".")[2].replace("_", " ").capitalize().replace("Hdf5", "HDF5")
+    name = module.rpartition(".")[2]
+    return TITLES.get(name) or name.replace("_", " ").capitalize()
 
 
 def link(heading: str) -> str:
