@@ -56,6 +56,8 @@ def _read_arrays(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return {name: _read_array(archive, name, path) for name in names}
+    except NetrunError:
+        raise  # It is a RuntimeError too, but says nothing of damage.
     except OSError as error:
         raise NetrunError(f"cannot read `{path}`: {error.strerror or error}") from error
     # RuntimeError is zipfile's answer to a password or to an unknown compression.

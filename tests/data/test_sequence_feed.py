@@ -112,6 +112,7 @@ def test_a_bad_array_is_named(sequence_net, change, words):
     with pytest.raises(NetrunError, match=re.escape(words)) as caught:
         sequence_net(END_TO_END | change)
     assert "--> net.prototxt:2:" in str(caught.value)
+    assert "damaged" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +127,9 @@ def test_a_bad_array_is_named(sequence_net, change, words):
     ],
 )
 def test_a_bad_setting_is_named(sequence_net, options, words):
-    with pytest.raises(NetrunError, match=re.escape(words)):
+    with pytest.raises(NetrunError, match=re.escape(words)) as caught:
         sequence_net(END_TO_END, **options)
+    assert "damaged" not in str(caught.value)
 
 
 def test_nothing_is_unpickled(sequence_net):
