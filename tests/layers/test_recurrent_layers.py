@@ -170,3 +170,10 @@ def test_a_reshape_cannot_change_the_features():
     net = Example("LSTM", FIVE, SEQUENCES, CONT).net()
     with pytest.raises(netrun.NetrunError, match=r"`layer` needs weights of shape 20x7 .* 20x4"):
         forward(net, np.ones((9, 3, 7)), CONT)
+
+
+def test_debug_info_says_once_that_it_logs_nothing(caplog):
+    settings = "recurrent_param { num_output: 5 debug_info: true }"
+    net = Example("LSTM", settings, SEQUENCES, CONT).net()
+    forward(net, np.zeros((2, 3, 4)), CONT[:2])
+    assert caplog.text.count("`debug_info` logs nothing") == 1

@@ -102,6 +102,11 @@ class RecurrentLayer(CompiledLayer, ABC):
 
     def forward(self, x: Value, cont: Value, *others: Value) -> list[Value]:
         self._read_sizes(x, cont)
+        if self.spec.recurrent_param.debug_info and not self.blobs:
+            self.place.at("recurrent_param", "debug_info").warn(
+                "`debug_info` logs nothing here, because the steps are compiled as one loop",
+                help="to see inside the steps, build the layer's `unrolled_net` as a net",
+            )
         names, shapes = self.recurrent_input_blob_names(), self.recurrent_input_shapes()
         if not len(names) == len(shapes) == len(self.recurrent_output_blob_names()):
             raise self.error(

@@ -40,7 +40,7 @@ class _HiddenStateLayer(RecurrentLayer):
 
     def forward(self, x: Value, cont: Value, *others: Value) -> list[Value]:
         if x.ndim == 2:
-            hint = "an Embed layer turns a sequence of symbols into one of vectors"
+            hint = "an Embed layer turns symbols into vectors; plain numbers need a last axis of 1"
             raise self.bad_bottom(0, x.shape, "a vector for each step of each stream", hint)
         return super().forward(x, cont, *others)
 

@@ -125,11 +125,8 @@ class Subnet:
 
         _, stacks = scan(step, list(initial.values()), list(sequences.values()))
         for top, stack in zip(made, stacks, strict=False):
-            for t in range(self._count):
-                self._entries[Top(steps.start + t * steps.period + top.layer, top.number)] = (
-                    stack,
-                    t,
-                )
+            for t, first in enumerate(range(steps.start, steps.end, steps.period)):
+                self._entries[Top(first + top.layer, top.number)] = stack, t
         checked = iter(stacks[len(made) :])
         for check in checks:
             self._owner.require(~next(checked), next(checked), check.explain)
