@@ -17,7 +17,7 @@ POLICIES: dict[str, Callable[[SolverParameter, int, int], float]] = {
     "exp": lambda p, i, steps: p.gamma**i,
     "inv": lambda p, i, steps: (1 + p.gamma * i) ** -p.power,
     # Past `max_iter` the base would be negative, and the rate negative or NaN.
-    "poly": lambda p, i, steps: max(1 - i / p.max_iter, 0) ** p.power,
+    "poly": lambda p, i, steps: (1 - i / p.max_iter if i < p.max_iter else 0) ** p.power,
     "sigmoid": lambda p, i, steps: 1 / (1 + math.exp(min(p.gamma * (p.stepsize - i), 700))),
 }
 

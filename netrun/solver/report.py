@@ -9,11 +9,10 @@ import time
 import numpy as np
 
 from netrun.cell import Cell
+from netrun.logs import log
 from netrun.net.assembly import Assembly
 from netrun.net.node import Node
 from netrun.solver.scores import Evaluation, Score, latest_scores
-
-log = logging.getLogger("netrun")
 
 
 class Display:

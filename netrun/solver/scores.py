@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,9 +12,8 @@ import numpy as np
 from netrun.data import Feed
 from netrun.errors import NetrunError
 from netrun.layers.inputs import FeedLayer
+from netrun.logs import log
 from netrun.net.assembly import Assembly
-
-log = logging.getLogger("netrun")
 
 DEFAULT_BATCHES = 50
 """The length of `caffe test`, which also serves for data whose size is not known."""

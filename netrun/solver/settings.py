@@ -1,18 +1,16 @@
-"""Refuses solver settings that cannot run, and warns of those that would learn nothing."""
+"""Refuses solver settings that cannot run, and warns of those that are likely slips."""
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Collection
 
 from netrun.errors import did_you_mean
 from netrun.formats.diagnostics import Place
+from netrun.logs import log
 from netrun.proto.caffe_pb2 import SolverParameter
 from netrun.solver.rates import POLICIES
 from netrun.solver.rules import RULES, Rule
-
-log = logging.getLogger("netrun")
 
 _MINIMUMS = {
     "iter_size": 1,
@@ -60,12 +58,22 @@ def check_settings(param: SolverParameter, place: Place, rule: Rule) -> None:
             raise place.at(name).error(f"{rule.name} needs a `{name}` from 0 up to, but not, 1")
 
 
-def warn_if_idle(param: SolverParameter) -> None:
-    """Warn of a rate that is 0 only because a setting was left out."""
+def warn_of_slips(param: SolverParameter, rule: Rule) -> None:
+    """Warn of settings that Caffe obeys in silence, but that hardly anyone means."""
     if not param.HasField("base_lr"):
         log.warning("The solver has no `base_lr`, so the rate is 0 and nothing is learned.")
+    if param.base_lr < 0:
+        log.warning("The solver's `base_lr` is negative, so training makes the loss larger.")
     if param.lr_policy in ("step", "multistep", "exp") and not param.HasField("gamma"):
         log.warning("The solver has no `gamma`, so the rate drops to 0 at its first change.")
+    if param.lr_policy == "multistep" and not param.stepvalue:
+        log.warning("The `multistep` policy has no `stepvalue`, so the rate never changes.")
+    if param.clip_gradients == 0:
+        log.warning("`clip_gradients: 0` makes every gradient 0. Leave it out to clip nothing.")
+    if param.momentum >= 1:
+        log.warning("With a `momentum` of 1 or more, old gradients never fade. 0.9 is usual.")
+    if rule.name in ("Adam", "AdaDelta") and not param.HasField("momentum"):
+        log.warning("The solver has no `momentum`, so %s runs with 0. 0.9 is usual.", rule.name)
 
 
 def _check_policy(param: SolverParameter, place: Place) -> None:
@@ -74,11 +82,12 @@ def _check_policy(param: SolverParameter, place: Place) -> None:
             "the solver has no `lr_policy`", help='`lr_policy: "fixed"` keeps the rate at `base_lr`'
         )
     _check_choice(param, place, "lr_policy", POLICIES)
-    needed = {"step": "stepsize", "poly": "max_iter"}.get(param.lr_policy)
-    if needed is not None and getattr(param, needed) < 1:
-        raise place.at(needed if param.HasField(needed) else "lr_policy").error(
-            f"the `{param.lr_policy}` policy needs a `{needed}` of at least 1"
+    if param.lr_policy == "step" and param.stepsize < 1:
+        raise place.at("stepsize" if param.HasField("stepsize") else "lr_policy").error(
+            "the `step` policy needs a `stepsize` of at least 1"
         )
+    if param.lr_policy == "poly" and not param.HasField("max_iter"):
+        raise place.at("lr_policy").error("the `poly` policy needs a `max_iter`")
     if param.gamma < 0 and param.lr_policy in ("step", "multistep", "exp", "inv"):
         raise place.at("gamma").error(
             f"the `{param.lr_policy}` policy needs a `gamma` of 0 or more"

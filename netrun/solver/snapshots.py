@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import tempfile
 from pathlib import Path, PureWindowsPath
@@ -13,11 +12,10 @@ from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.formats.weights import array_from_blob, blob_from_array, read_binary, write_binary
 from netrun.formats.wire import MAX_MESSAGE_BYTES
+from netrun.logs import log
 from netrun.net import Net, progress
 from netrun.net import weights as weight_io
 from netrun.proto.caffe_pb2 import SolverParameter, SolverState
-
-log = logging.getLogger("netrun")
 
 
 def resolve_prefix(param: SolverParameter, solver_file: Path) -> str:

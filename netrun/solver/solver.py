@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections import deque
 from collections.abc import Callable
@@ -10,14 +9,13 @@ from pathlib import Path
 from typing import ClassVar
 
 from netrun import seeds
+from netrun.logs import log
 from netrun.net import Net
 from netrun.proto.caffe_pb2 import SolverState
 from netrun.solver import divergence, rates, report, scores, settings, snapshots
 from netrun.solver.passes import Passes
 from netrun.solver.recipe import Recipe
 from netrun.solver.update import Update, compiled_settings
-
-log = logging.getLogger("netrun")
 
 PathLike = str | os.PathLike[str]
 Callback = Callable[[], object]
@@ -48,7 +46,7 @@ class Solver:
         self.param = param = recipe.param
         self._rule = settings.choose_rule(param, recipe.place, self.rule_name)
         settings.check_settings(param, recipe.place, self._rule)
-        settings.warn_if_idle(param)
+        settings.warn_of_slips(param, self._rule)
         param.snapshot_prefix = snapshots.resolve_prefix(param, recipe.path)
         if param.snapshot:
             snapshots.check_writable(param.snapshot_prefix, recipe.place)
@@ -103,6 +101,8 @@ class Solver:
         log.info("Solving %s", self.net.assembly.name)
         log.info("Solver type: %s", self._rule.name)
         log.info("Learning Rate Policy: %s", param.lr_policy)
+        if not any(self.net.assembly.losses()):
+            log.warning("The train net has no loss layer or `loss_weight`, so nothing is learned.")
         for net, test in zip(self.test_nets, self.recipe.tests, strict=True):
             scores.warn_of_coverage(net.assembly, test.batches)
         if resume_file is not None:

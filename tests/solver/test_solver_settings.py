@@ -70,8 +70,31 @@ def test_what_only_solve_needs_is_checked_before_its_first_step(line, settings, 
 
 @pytest.mark.parametrize(
     ("base", "warning"),
-    [(FIXED, "no `base_lr`"), ('base_lr: 1 lr_policy: "step" stepsize: 5', "no `gamma`")],
+    [
+        (FIXED, "no `base_lr`"),
+        (f"{FIXED} base_lr: -1", "is negative"),
+        ('base_lr: 1 lr_policy: "step" stepsize: 5', "no `gamma`"),
+        ('base_lr: 1 lr_policy: "multistep" gamma: 0.1 stepsize: 5', "no `stepvalue`"),
+        (f"{FIXED} base_lr: 1 clip_gradients: 0", "every gradient 0"),
+        (f"{FIXED} base_lr: 1 momentum: 9", "never fade"),
+        (f'{FIXED} base_lr: 1 type: "Adam"', "Adam runs with 0"),
+        (f'{FIXED} base_lr: 1 type: "AdaDelta"', "AdaDelta runs with 0"),
+    ],
 )
-def test_a_rate_of_zero_by_omission_is_reported(line, logged, base, warning):
+def test_a_likely_slip_gets_one_warning(line, caplog, base, warning):
     line.solver(base=base)
-    assert logged(warning)
+    (record,) = (record for record in caplog.records if record.levelname == "WARNING")
+    assert warning in record.message
+
+
+@pytest.mark.parametrize("has_loss", [True, False])
+def test_training_without_a_loss_is_reported(line, logged, has_loss):
+    model = line.model if has_loss else line.model.rpartition("layer {")[0]
+    Path("net.prototxt").write_text(line.data + model)
+    line.solver("max_iter: 1").solve()
+    assert len(logged("has no loss")) == (not has_loss)
+
+
+def test_no_iterations_of_the_poly_policy_save_the_starting_weights(line):
+    line.solver("max_iter: 0", base='base_lr: 1 lr_policy: "poly" power: 1').solve()
+    assert Path("solver_iter_0.caffemodel").is_file()
