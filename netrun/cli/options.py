@@ -10,6 +10,7 @@ import click
 
 from netrun.devices import no_gpu
 from netrun.logs import NOTICE, log
+from netrun.runs import Run
 
 PATH = click.Path(path_type=Path)
 
@@ -53,6 +54,17 @@ def one_file(argument: Path | None, flag: Path | None, what: str) -> Path:
     if (file := argument or flag) is None or (argument and flag):
         raise click.UsageError(f"Give one {what}.")
     return file
+
+
+def run_or_net(source: Path | None, has_weights: bool) -> Run | Path:
+    """Return what `[RUN | NET WEIGHTS]` names: a run, by default the latest, or a net's file."""
+    if source is None:
+        return Run.latest()
+    if source.is_dir() or not (has_weights or source.suffix):
+        return Run.open(source)
+    if not has_weights:
+        raise click.UsageError(f"'{source}' is not a run's folder. Give a net with its weights.")
+    return source
 
 
 def _ignore(ctx: click.Context, param: click.Parameter, value: str | None) -> None:

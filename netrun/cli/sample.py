@@ -14,7 +14,7 @@ from netrun.runs import Run, TextModel, read_recipe
 
 @click.command()
 @click.argument("source", type=options.PATH, required=False, metavar="[RUN | NET WEIGHTS]")
-@click.argument("weights", type=options.PATH, required=False, metavar="")
+@click.argument("weights_file", type=options.PATH, required=False, metavar="")
 @click.option("--prime", default="", metavar="TEXT", help="The text to go on from.")
 @click.option(
     "--length",
@@ -36,7 +36,7 @@ from netrun.runs import Run, TextModel, read_recipe
 def sample(
     stderr: StderrHandler,
     source: Path | None,
-    weights: Path | None,
+    weights_file: Path | None,
     prime: str,
     length: int,
     temperature: float,
@@ -52,11 +52,11 @@ def sample(
       netrun sample runs/001-char-lstm --prime "The class " --length 300 --seed 1
     """
     stderr.keep_to_notes()
-    if source is None or source.is_dir():
-        run = Run.latest() if source is None else Run.open(source)
-        source, weights = run.net_file, weights or run.find_weights()
-    elif weights is None:
-        raise click.UsageError(f"'{source}' is not a run's folder. Give a net with its weights.")
-    characters = TextModel(read_recipe(source), [weights]).sample(length, prime, temperature, seed)
+    weights = [weights_file] if weights_file else []
+    given = options.run_or_net(source, has_weights=bool(weights))
+    if isinstance(given, Run):
+        weights = weights or [given.find_weights()]
+        given = given.net_file
+    characters = TextModel(read_recipe(given), weights).sample(length, prime, temperature, seed)
     for text in itertools.chain([prime], characters, ["\n"]):
         click.echo(text.encode(errors="surrogateescape"), nl=False)

@@ -67,19 +67,18 @@ def test(
         return
 
     stderr.keep_to_notes()
+    given = options.run_or_net(source, has_weights=bool(weights))
     with ExitStack() as stack:
-        if source is None or source.is_dir():
-            run = Run.latest() if source is None else Run.open(source)
-            log.log(NOTICE, "Scoring %s", run.folder)
+        if isinstance(given, Run):
+            log.log(NOTICE, "Scoring %s", given.folder)
+            weights = weights or [str(given.find_weights())]
             # These are the user's paths, and the working directory is about to change.
-            weights = [str(Path(name).absolute()) for name in weights or [str(run.find_weights())]]
-            source, data = run.net_file.absolute(), data and data.absolute()
-            stack.enter_context(run.in_working_directory())
-        elif not weights:
-            raise click.UsageError(
-                f"'{source}' is not a run's folder. Give a net with its weights."
-            )
-        recipe = read_recipe(source)
+            weights = [str(Path(name).absolute()) for name in weights]
+            net_file, data = given.net_file.absolute(), data and data.absolute()
+            stack.enter_context(given.in_working_directory())
+        else:
+            net_file = given
+        recipe = read_recipe(net_file)
         if data is not None:
             use_data(recipe, data)
         evaluations = score(recipe, weights, iterations, state)

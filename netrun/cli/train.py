@@ -13,7 +13,7 @@ from netrun.cli import options
 from netrun.cli.messages import StderrHandler, pass_stderr
 from netrun.cli.signals import EFFECTS, obeying_signals
 from netrun.logs import NOTICE, log
-from netrun.runs import Training, read_recipe, use_data
+from netrun.runs import Training, read_recipe, refuse_folder, use_data
 
 
 @click.command(cls=options.CaffeCommand)
@@ -76,6 +76,10 @@ def train(
     file = options.one_file(file, solver, "FILE to train, such as configs/lenet.prototxt")
     if snapshot and weights:
         raise click.UsageError("Give --snapshot to resume or --weights to start anew, not both.")
+    if snapshot:
+        refuse_folder(snapshot, ".solverstate")
+    for name in weights:
+        refuse_folder(Path(name), ".caffemodel")
     if stderr.is_watched:
         stderr.keep_to_notes()
 
@@ -111,7 +115,8 @@ def _solve(training: Training, effects: dict[str, str], show_bar: bool) -> list[
             stack.enter_context(ProgressBar(solver))
         training.solve()
     if solver.iter < solver.param.max_iter and training.state_file is not None:
-        log.log(NOTICE, "Stopped. To go on, train with `--snapshot %s`.", training.state_file)
+        again = "Stopped. To go on, run the command again with `--snapshot %s`."
+        log.log(NOTICE, again, training.state_file)
     if run is not None:
         log.log(NOTICE, "The run is in %s. Score it with `netrun test`.", run.folder)
     log.info("Optimization Done.")

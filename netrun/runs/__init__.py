@@ -1,7 +1,7 @@
 """Runs: training that leaves a folder behind, from which its result can be scored later."""
 
 from netrun.runs.folder import Run
-from netrun.runs.inputs import read_net, read_recipe, use_data
+from netrun.runs.inputs import read_net, read_recipe, refuse_folder, use_data
 from netrun.runs.sampling import TextModel
 from netrun.runs.scoring import score, score_batches
 from netrun.runs.training import Training
@@ -12,6 +12,7 @@ __all__ = [
     "Training",
     "read_net",
     "read_recipe",
+    "refuse_folder",
     "score",
     "score_batches",
     "use_data",

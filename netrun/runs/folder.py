@@ -19,7 +19,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from netrun.errors import NetrunError
+from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.atomic import atomic_write
 from netrun.net import Net
 from netrun.net import weights as weight_io
@@ -56,7 +56,11 @@ class Run:
     def open(folder: str | os.PathLike[str]) -> Run:
         run = Run(Path(folder))
         if not run.net_file.is_file():
-            raise NetrunError(f"`{folder}` is not a run's folder: it has no `{_NET}`")
+            cause = f"it has no `{_NET}`" if run.folder.is_dir() else "there is no such folder"
+            others = (str(other.folder) for _, other in _numbered_runs())
+            raise NetrunError(
+                f"`{folder}` is not a run's folder: {cause}", help=did_you_mean(str(folder), others)
+            )
         return run
 
     @staticmethod

@@ -95,6 +95,17 @@ def require_data(net: Net, place: Place) -> None:
         )
 
 
+def refuse_folder(path: Path, suffix: str) -> None:
+    """Where a folder, such as a run's, was given for a file, name its newest file of that kind."""
+    if os.path.isdir(path):  # noqa: PTH112
+        files = [file for file in path.glob(f"*{suffix}*") if file.is_file()]
+        newest = max(files, key=os.path.getmtime, default=None)
+        raise NetrunError(
+            f"`{path}` is a folder, not a {suffix} file",
+            help=f"did you mean `{newest}`?" if newest else None,
+        )
+
+
 def detached(net: NetRecipe) -> NetParameter:
     """Return a copy of a net whose paths still hold when it is saved in another folder."""
     spec = NetParameter()
@@ -119,7 +130,14 @@ def detached_path(name: str, place: Place) -> str:
 
 
 def _find_config(path: Path) -> Path:
-    if path.parts[:1] != (CONFIGS,) or _exists(path):
+    refuse_folder(path, ".prototxt")
+    if _exists(path):
+        return path
+    if path.parts[:1] != (CONFIGS,):
+        name = f"{path.stem}.prototxt"
+        if len(path.parts) == 1 and _exists(BUNDLED / name) and not _exists(name):
+            hint = f"the one that comes with netrun is `{CONFIGS}/{name}`"
+            raise NetrunError(f"cannot find `{path}`", help=hint)
         return path
     bundled = BUNDLED.joinpath(*path.parts[1:])
     if _exists(bundled):

@@ -33,6 +33,8 @@ class Training(Observer):
             if resume_file is not None:
                 log.log(NOTICE, "Resuming from %s", resume_file)
                 self.solver.restore(resume_file)
+                if self.solver.iter >= param.max_iter:
+                    log.warning("The snapshot has reached `max_iter`. Raise it to train further.")
         except BaseException:
             if self.run is not None:
                 self.run.discard()

@@ -173,7 +173,9 @@ def test_stage_and_level_reach_the_train_net(project, flags, stages, level):
         ("train block.prototxt -sigint_effect pause", 2, "'stop', 'snapshot', 'none'"),
         ("train blok.prototxt", 1, "did you mean `block.prototxt`"),
         ("train configs/lenet", 1, "did you mean `configs/lenet.prototxt`"),
-        ("train set", 1, "cannot read `set`"),
+        ("train lenet", 1, "comes with netrun is `configs/lenet.prototxt`"),
+        ("train tdnn.prototxt", 1, "comes with netrun is `configs/tdnn.prototxt`"),
+        ("train set", 1, "`set` is a folder"),
         ("train block.prototxt --data lost", 1, "cannot list the folder `lost`"),
         ("train block.prototxt -weights lost", 1, "cannot find the weights file `lost`"),
         ("train block.prototxt -snapshot lost", 1, "cannot read `lost`"),
@@ -195,3 +197,29 @@ def test_a_mistake_gets_one_message_and_leaves_nothing_behind(project, line, sta
     before = files(".")
     assert message in project.run(line, status).stderr
     assert files(".") == before
+
+
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("train runs/001-block", "runs/001-block/net.prototxt"),
+        ("time runs/001-block", "runs/001-block/net.prototxt"),
+        (
+            "train block.prototxt -snapshot runs/001-block",
+            "runs/001-block/block_iter_4.solverstate",
+        ),
+        ("train block.prototxt -weights runs/001-block", ".caffemodel`?"),
+        ("test runs/001", "runs/001-block`?"),
+        ("sample runs/001", "runs/001-block`?"),
+    ],
+)
+def test_a_run_given_in_the_wrong_form_gets_the_right_one(project, line, meant):
+    project.run("train block.prototxt")
+    assert str(Path(meant)) in project.run(line, status=1).stderr.partition("did you mean")[2]
+
+
+@pytest.mark.parametrize(("max_iter", "is_idle"), [(3, True), (4, True), (5, False)])
+def test_resuming_a_finished_run_says_that_nothing_is_left(project, max_iter, is_idle):
+    project.run("train solver.prototxt")
+    line = f"train solver.prototxt -snapshot solver_iter_4.solverstate -max_iter {max_iter}"
+    assert ("has reached `max_iter`" in project.run(line).stderr) == is_idle
