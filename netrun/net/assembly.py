@@ -73,6 +73,7 @@ class Assembly:
             unread = unread.difference(entry.spec.bottom).union(entry.spec.top)
         self.outputs = sorted(unread)
         self.inputs = [n for x in self.nodes if x.layer.type == "Input" for n in x.top_names]
+        self._warn_of_namesakes()
         self._mark_changes_in_place()
         self._link_reshaped_tops()
         for blob in [self.blobs[name] for name in self.outputs] + [b for b, _ in self.losses()]:
@@ -163,6 +164,16 @@ class Assembly:
             self.params.append(Param(layer, number, spec))
             if spec.name:
                 self._named_params[spec.name] = self.params[-1]
+
+    def _warn_of_namesakes(self) -> None:
+        first: dict[str, BaseLayer] = {}
+        for layer in dict.fromkeys(param.layer for param in self.params):
+            if first.setdefault(layer.name, layer) is not layer:
+                layer.place.at("name").warn(
+                    f"a second layer with params is named `{layer.name}`. Weights are matched by "
+                    "name, so neither will get its own from a file",
+                    help="rename it",
+                )
 
     def _mark_changes_in_place(self) -> None:
         changed: set[Cell] = set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -29,7 +30,7 @@ class NetOnImages(Net):
         super().__init__(model_file, TEST, weights=pretrained_file)
         if not self.inputs or len(self.blobs[self.inputs[0]].shape) != 4:
             raise NetrunError(
-                f"`{model_file}` has no input of the shape N x C x H x W",
+                f"`{os.fsdecode(model_file)}` has no input of the shape N x C x H x W",
                 help="use the deploy net, which has an Input layer in place of its data layers",
             )
         name = self.inputs[0]

@@ -48,7 +48,7 @@ class Detector(NetOnImages):
         self.crop_mean = transformer.deprocess(name, np.zeros((channels, height, width), "float32"))
 
     def detect_windows(
-        self, images_windows: Iterable[tuple[PathLike, Iterable[Window]]]
+        self, images_windows: Iterable[tuple[str | Path, Iterable[Window]]]
     ) -> list[dict[str, Any]]:
         """Return a dict of `filename`, `window` and `prediction` for each window of each file."""
         detections: list[dict[str, Any]] = []
@@ -62,7 +62,7 @@ class Detector(NetOnImages):
             detection["prediction"] = scores
         return detections
 
-    def detect_selective_search(self, image_fnames: Iterable[PathLike]) -> list[dict[str, Any]]:
+    def detect_selective_search(self, image_fnames: Iterable[str | Path]) -> list[dict[str, Any]]:
         """Score the windows that R-CNN's wrapper of Selective Search, in MATLAB, proposes."""
         try:
             proposer = importlib.import_module(_PROPOSER)

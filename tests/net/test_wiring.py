@@ -232,3 +232,10 @@ def test_backward_overwrites_bottom_diffs_and_adds_to_param_diffs(make_net):
     assert_array_equal(net.params["a"][0].diff, [[2, 4], [2, 4]])
     net.clear_param_diffs()
     assert not net.params["a"][0].diff.any()
+
+
+@pytest.mark.parametrize(("param", "warns"), [("", True), ("param { name: 'w' }", False)])
+def test_two_layers_of_one_name_and_with_params_of_their_own_warn(make_net, caplog, param, warns):
+    second = product("b", "a", param).replace('name: "b"', 'name: "a"')
+    make_net(product("a", "x", param) + second, x=(1, 2))
+    assert ("a second layer with params is named `a`" in caplog.text) == warns
