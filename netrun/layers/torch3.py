@@ -19,6 +19,7 @@ from netrun.layers.geometry import Geometry
 from netrun.layers.registry import register_layer
 
 SUBSAMPLING = "subsampling_param"
+_WINDOW_BLOCKS = (SUBSAMPLING, "pooling_param", "convolution_param", "temporal_convolution_param")
 
 
 @register_layer("TemporalConvolution", tops=(1, 2))
@@ -32,9 +33,9 @@ def temporal_convolution(
     gets the new lengths.
     """
     param, at = layer.spec.temporal_convolution_param, "temporal_convolution_param"
-    outputs = layer.positive(at, "num_output")
 
     def apply(x: Value, window: Geometry, counts: Shape) -> Value:
+        outputs = layer.positive(at, "num_output")
         (size,), (_, batch, features) = window.kernel, x.shape
         w = _weights(layer, (outputs, size, features), size * features, at, "weight_filler")
         t, n, i, k, j = ops.axes(*counts, batch, outputs, size, features)
@@ -87,7 +88,7 @@ def spatial_convolution(layer: CompiledLayer, x: Value) -> Value:
     of 0. The images are the last three axes or, with `frame_param`, flat frames on the last axis.
     """
     param, at = layer.spec.convolution_param, "convolution_param"
-    window = Geometry.read(layer, at, 2, kernel=(5, 5))
+    window = _window(layer, at, 2, kernel=(5, 5))
 
     def apply(images: Value) -> Value:
         if param.HasField("axis") and param.axis not in (-3, images.ndim - 3):
@@ -104,13 +105,21 @@ def spatial_subsampling(layer: CompiledLayer, x: Value) -> Value:
 
     Sizes round down. The images are laid out as for SpatialConvolution.
     """
-    window = Geometry.read(layer, SUBSAMPLING, 2)
+    window = _window(layer, SUBSAMPLING, 2)
 
     def apply(images: Value) -> Value:
         counts = window.whole_windows(layer, SUBSAMPLING, images.shape[-2:])
         return _gain_and_bias(layer, window, window.sums(images, counts), axis=images.ndim - 3)
 
     return _over_images(layer, x, apply)
+
+
+def _window(layer: CompiledLayer, block: str, axes: int, **defaults: Any) -> Geometry:
+    # Each size has a default, so sizes in the wrong block would be passed over unnoticed.
+    for other in _WINDOW_BLOCKS:
+        if other != block and layer.spec.HasField(other):
+            raise layer.error(f"takes its settings from `{block}`, not `{other}`", other)
+    return Geometry.read(layer, block, axes, **defaults)
 
 
 def _default_filler(fan_in: int) -> dict[str, Any]:
@@ -140,7 +149,7 @@ def _over_time(
 ) -> tuple[Value, Value]:
     """Return `apply(x, window, counts)` with padding kept out of it, and the new lengths."""
     _check_sequences(layer, x)
-    window = Geometry.read(layer, block, 1)
+    window = _window(layer, block, 1)
     counts = window.whole_windows(layer, block, x.shape[:1])
     if lengths is None:
         return apply(x, window, counts), ops.full(x.shape[1:2], counts[0])
