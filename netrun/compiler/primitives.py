@@ -76,7 +76,10 @@ class Concat:
 
 @dataclass(frozen=True)
 class Max:
-    """The maximum over the last `rank` axes, or the flat position of the first maximum in them."""
+    """The maximum over the last `rank` axes, or the flat position of the first maximum in them.
+
+    If there is a NaN, so is the maximum, and the position is any.
+    """
 
     rank: int
     result: Literal["value", "position"]

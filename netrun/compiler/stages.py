@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from netrun.compiler.affine import Affine, covers
+from netrun.compiler.affine import Affine, covers, flatten
 from netrun.compiler.nest import Access, Buffer, Nest, Recurrence
 
 
@@ -53,6 +53,37 @@ def read_from_copies(nests: list[Nest], alike: Callable[[Buffer, Buffer], bool])
         return Access.to(copy, (load.index[0] + shift, *load.index[1:]))
 
     return without_dead_stores([nest.map_accesses(moved, stores=False) for nest in nests])
+
+
+def write_through(
+    nests: list[Nest], state: set[Buffer], is_plain: Callable[[Buffer], bool]
+) -> list[Nest]:
+    """Drop the copies into outputs that fusion left, by putting the output in the source's place.
+
+    They remain where several nests fill the source, as for a Concat, or where it is reshaped.
+    """
+    set_up = {buffer for nest in nests if nest.stage == "setup" for buffer in nest.writes}
+    outputs: dict[Buffer, Buffer] = {}
+    kept = []
+    for nest in nests:
+        if len(nest.terms) == len(nest.loads) == len(nest.stores) == 1 and not nest.accumulates:
+            (load,), store = nest.loads, nest.stores[0].access
+            source, target = load.buffer, store.buffer
+            free = source.argument is None and source not in set_up and source not in outputs
+            is_output = target.argument is not None and target not in state
+            if free and is_output and is_plain(source) and _same_elements(load, store):
+                outputs[source] = target
+                continue
+        kept.append(nest)
+    return [
+        n.map_accesses(lambda a: replace(a, buffer=outputs.get(a.buffer, a.buffer))) for n in kept
+    ]
+
+
+def _same_elements(load: Access, store: Access) -> bool:
+    """Whether a copy takes the whole of one buffer to the whole of another, in order."""
+    whole = covers(load.index, load.shape) and covers(store.index, store.shape)
+    return whole and flatten(load.index, load.shape) == flatten(store.index, store.shape)
 
 
 def _shift_between(whole: Access, part: Access) -> int | None:

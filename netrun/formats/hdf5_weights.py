@@ -107,6 +107,8 @@ def _opened(path: Path, what: str) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r") as file:
             yield file
+    except NetrunError:
+        raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError) as error:
         if isinstance(error, OSError) and error.errno:
             raise NetrunError(f"cannot read `{path}`: {os.strerror(error.errno)}") from None

@@ -49,6 +49,7 @@ class LayerGraph:
     states: list[Value] = field(default_factory=list)
     tops: list[Value] = field(default_factory=list)
     updates: dict[Value, Value] = field(default_factory=dict)
+    kept: list[Value] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
 
 
@@ -139,6 +140,16 @@ class CompiledLayer(BaseLayer):
     def update(self, old: Value, new: Value) -> None:
         """Make `new` what the next pass sees in place of a state or param."""
         self._graph.updates[old] = broadcast(new, old.shape)
+
+    def keep(self, value: Value) -> Value:
+        """Mark a value that the gradient reads as cheaper to store than to compute again.
+
+        This matters only where `forward` and `backward` are separate calls.
+        """
+        if value.dtype is DType.BOOL:
+            raise TypeError("a condition cannot be kept: keep the numbers that it compares")
+        self._graph.kept.append(value)
+        return value
 
     def uniform(self, shape: Shape) -> Value:
         """Return random numbers in [0, 1) that are new in each forward pass."""

@@ -59,7 +59,7 @@ class Geometry:
         """Return `counts`, unless that is no window at all, or the windows cover too much."""
         if min(counts, default=1) < 1:
             raise layer.error(
-                f"has a {describe_shape(self.reach)} window that is larger than its input",
+                f"has a window of {describe_shape(self.reach)}, which is larger than its input",
                 block,
                 "kernel_size",
                 label=f"slides over {describe_shape(sizes)} of `{layer.spec.bottom[0]}`",
@@ -109,7 +109,9 @@ def _sizes(layer: BaseLayer, block: str, rank: int, name: str, default: Shape | 
         if sizes:
             raise layer.error(f"sets both `{name}` and `{spelled[0]}`", block, spelled[0])
         if rank != 2:
-            raise layer.error(f"has {rank} spatial axes, so it needs `{name}`", block, spelled[0])
+            raise layer.error(
+                f"does not slide over two axes, so it needs `{name}`", block, spelled[0]
+            )
         # Half a pair leaves the other at 0, which only padding can be.
         if len(spelled) == 1 and not may_be_zero:
             raise layer.error(f"needs both `{pair[0]}` and `{pair[1]}`", block, spelled[0])

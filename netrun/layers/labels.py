@@ -70,7 +70,9 @@ class Labels:
                 "bottom",
                 1,
                 label="holds a label out of range",
-                help="number the classes from 0, and give the layer before one output for each",
+                help=f"if it means no label, set `ignore_label: {label:.9g}`"
+                if label < 0
+                else "number the classes from 0, and give the layer before one output for each",
             )
 
         labels = labels.reshape(*shape)

@@ -30,7 +30,7 @@ def softmax_with_loss(layer: CompiledLayer, scores: Value, labels: Value) -> tup
     truth = Labels.read(layer, scores, labels, axis, ignored_label(layer.spec.loss_param))
     probabilities = softmax(scores, axis)
     surprise = -ops.log(ops.maximum(truth.pick(probabilities, axis), SMALLEST_FLOAT))
-    slope = probabilities - ops.to_float(truth.one_hot)
+    slope = layer.keep(probabilities) - ops.to_float(truth.one_hot)
     batch_size = math.prod(scores.shape[:axis])
     return _normalized(layer, surprise, truth.counted, scores, slope, batch_size), probabilities
 
@@ -67,7 +67,7 @@ def sigmoid_cross_entropy_loss(layer: CompiledLayer, scores: Value, targets: Val
     targets = _paired(layer, scores, targets)
     counted = not_ignored(targets, ignored_label(layer.spec.loss_param))
     entropy = scores * (ops.to_float(scores >= 0) - targets) + softplus_excess(scores)
-    slope = ops.sigmoid(scores) - targets
+    slope = layer.keep(ops.sigmoid(scores) - targets)
     return _normalized(layer, entropy, counted, scores, slope, _batch_size(scores), valid=False)
 
 
@@ -75,7 +75,7 @@ def sigmoid_cross_entropy_loss(layer: CompiledLayer, scores: Value, targets: Val
 def multinomial_logistic_loss(layer: CompiledLayer, probabilities: Value, labels: Value) -> Value:
     """The mean of -log(probabilities[label]), for a bottom that has been through a Softmax."""
     rows = _rows(probabilities)
-    picked = Labels.read(layer, rows, labels, 1).pick(rows, 1)
+    picked = ops.gather(rows, Labels.read(layer, rows, labels, 1).number, 1)
     floored = ops.maximum(picked, SMALLEST_PROBABILITY)
     return _per_example(with_slope(-ops.log(floored), picked, -1 / floored))
 
@@ -94,7 +94,7 @@ def hinge_loss(layer: CompiledLayer, scores: Value, labels: Value) -> Value:
 @register_layer("EuclideanLoss", loss=True)
 def euclidean_loss(layer: CompiledLayer, a: Value, b: Value) -> Value:
     """The sum of (a - b)^2, over twice the batch size. Both bottoms get a gradient."""
-    difference = a - _paired(layer, a, b)
+    difference = layer.keep(a - _paired(layer, a, b))
     return 0.5 * _per_example(difference * difference)
 
 

@@ -129,7 +129,7 @@ def dropout(layer: CompiledLayer, x: Value) -> Value:
         )
     if not layer.training:
         return x
-    return ops.where(layer.uniform(x.shape) >= ratio, x * (1 / (1 - ratio)), 0)
+    return ops.where(layer.keep(layer.uniform(x.shape)) >= ratio, x * (1 / (1 - ratio)), 0)
 
 
 def _log_of_base(layer: CompiledLayer, block: str) -> float:

@@ -63,16 +63,19 @@ def _pool(
     layer: CompiledLayer, method: str, x: Value, window: Geometry, counts: Shape
 ) -> list[Value]:
     if method == "MAX":
-        return max_pool(x, window, counts)
+        return max_pool(layer, x, window, counts)
     if method == "AVE":
         return [average_pool(x, window, counts)]
     return [_stochastic_pool(layer, window.slide(x, counts))]
 
 
-def max_pool(x: Value, window: Geometry, counts: Shape) -> list[Value]:
+def max_pool(layer: CompiledLayer, x: Value, window: Geometry, counts: Shape) -> list[Value]:
     """Return the maxima and their positions. A window that is wholly outside gives 0 and -1."""
     patches = window.slide(x, counts, fill=float("-inf"))
-    y, tap = ops.reduce_max(patches, TAPS), ops.argmax(patches, TAPS)
+    tap = layer.keep(ops.argmax(patches, TAPS))
+    won = ops.equal(ops.iota(window.kernel), tap.reshape(*tap.shape, 1, 1))
+    picked = ops.reduce_sum(ops.where(won, patches, 0), TAPS)
+    y = ops.with_gradient(ops.reduce_max(patches, TAPS), of=picked)
     tap_row = tap // window.kernel[1]
     top, left = (_starts(window, counts, n) for n in (0, 1))
     position = (top + tap_row) * x.shape[3] + left + tap - tap_row * window.kernel[1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from netrun import compiler as ops
 from netrun.blob import Blob
-from netrun.cell import collect
+from netrun.cell import Cell, collect
 from netrun.compiler import Value
 from netrun.layers.arithmetic import lined_up
 from netrun.layers.base import MANY, HostLayer
@@ -53,8 +52,6 @@ def batch_reindex(layer: CompiledLayer, x: Value, indices: Value) -> Value:
 class Filter(HostLayer):
     """Keeps the examples for which the last bottom is not 0. Each other bottom has a top."""
 
-    _kept: np.ndarray | None = None
-
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         if len(top) != len(bottom) - 1:
             raise self.error("needs one top for each bottom but the last", "top", 0)
@@ -62,39 +59,46 @@ class Filter(HostLayer):
             if blob is bottom[number]:
                 help = "give the top a name of its own"
                 raise self.error("cannot work in place", "top", number, help=help)
+        # There is no data while the net is built, and the layers above get the whole batch.
+        self._kept = np.arange(bottom[-1].count)
+        self._has_data = False
 
     def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        *sources, selector = bottom
-        if selector.shape[:1] != (selector.count,):
+        selector = bottom[-1]
+        count = selector.count
+        if selector.shape[:1] != (count,):
             needs = "a last bottom with one number for each example"
-            raise self.bad_bottom(len(sources), selector.shape, needs)
-        for number, source in enumerate(sources):
-            if source.shape[:1] != (selector.count,):
-                needs = f"{selector.count} examples in each bottom, as in its last"
-                raise self.bad_bottom(number, source.shape, needs)
-        if self._kept is None:
-            # There is no data while the net is built, and the layers above get the whole batch.
-            self._kept = np.arange(selector.count)
-        else:
-            collect([selector.data_cell])
-            self._kept = np.flatnonzero(selector.data_cell.read())
-        for source, blob in zip(sources, top, strict=True):
-            blob.reshape(len(self._kept), *source.shape[1:])
+            raise self.bad_bottom(len(top), selector.shape, needs)
+        if self._has_data:
+            self._kept = _contents(selector.data_cell).nonzero()[0]
+        self._has_data = True
+        for number, blob in enumerate(top):
+            shape = bottom[number].shape
+            if shape[:1] != (count,):
+                needs = f"{count} examples in each bottom, as in its last"
+                raise self.bad_bottom(number, shape, needs)
+            blob.reshape(len(self._kept), *shape[1:])
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        collect(blob.data_cell for blob in bottom)
         for source, blob in zip(bottom, top, strict=False):
-            blob.data_cell.overwrite()[...] = source.data_cell.read()[self._kept]
+            # With any other mode, `take` would go through a copy.
+            _contents(source.data_cell).take(self._kept, 0, blob.data_cell.overwrite(), "clip")
 
     def backward(
         self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]
     ) -> None:
-        collect(blob.diff_cell for blob in top)
-        for number in itertools.compress(range(len(bottom)), propagate_down):
-            diff = bottom[number].diff_cell.overwrite()
-            diff[...] = 0
-            if number < len(top):
-                diff[self._kept] = top[number].diff_cell.read()
+        for source, blob, wanted in zip(bottom, top, propagate_down, strict=False):
+            if wanted:
+                diff = source.diff_cell.overwrite()
+                # As bytes, because that is a memset and filling with floats is not.
+                diff.view(np.uint8).fill(0)
+                diff[self._kept] = _contents(blob.diff_cell)
+
+
+def _contents(cell: Cell) -> np.ndarray:
+    if cell.debtor is not None or cell.source is not None:
+        collect([cell])
+    return cell.read()
 
 
 def _largest(layer: CompiledLayer, x: Value, axis: int) -> tuple[Value, Value]:

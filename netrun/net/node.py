@@ -10,7 +10,7 @@ from netrun.cell import Cell, Shape
 from netrun.compiler import Value
 from netrun.compiler.gradient import gradients
 from netrun.compiler.graph import substitute
-from netrun.compiler.value import placeholder
+from netrun.compiler.value import is_constant, placeholder
 from netrun.layers.base import BaseLayer, HostLayer
 from netrun.layers.compiled import CompiledLayer, LayerGraph
 from netrun.net.pipeline import Step, Traced
@@ -33,6 +33,8 @@ class Node:
     """The data of those bottoms and tops that a later layer changes in place."""
     _saved: dict[Cell, Cell] = field(default_factory=dict)
     """Where `forward` leaves those of its inputs that are changed before `backward` reads them."""
+    _kept: dict[int, Cell] = field(default_factory=dict)
+    """Where it leaves the values that the layer asks to keep, by their number."""
 
     @property
     def in_place(self) -> set[Cell]:
@@ -97,6 +99,8 @@ class Node:
             **{blob.data_cell: top for blob, top in zip(self.tops, graph.tops, strict=False)},
             **{cells[old]: new.reshape(*cells[old].shape) for old, new in graph.updates.items()},
         }
+        for number, value in enumerate(graph.kept):
+            results[self._kept_cell(number, value)] = value
         for symbol, cell in cells.items():
             if (saved := self._as_seen(layer, cell)) is not cell:
                 tracer.write(saved, given[symbol])
@@ -118,6 +122,9 @@ class Node:
             symbol: tracer.read(self._as_seen(layer, cell)).reshape(*symbol.shape)
             for symbol, cell in self._input_cells(layer, graph).items()
         }
+        for number, value in enumerate(graph.kept):
+            if (cell := self._kept_cell(number, value)).shape == value.shape:
+                given.setdefault(value, tracer.read(cell))
         seeds = []
         for blob, top in zip(self.tops, graph.tops, strict=False):
             if blob.shape != top.shape:
@@ -130,12 +137,18 @@ class Node:
         bottoms = [n for n, wanted in enumerate(self.propagate_down) if wanted]
         params = [n for n, wanted in enumerate(self.learns) if wanted]
         sources = [graph.bottoms[n] for n in bottoms] + [graph.weights[n] for n in params]
-        diffs = substitute(gradients(seeds, sources), given)
-        for n, diff in zip(bottoms, diffs, strict=False):
-            tracer.write(self.bottoms[n].diff_cell, diff)
+        formulas = gradients(seeds, sources)
+        diffs = substitute(formulas, given)
+        for n, formula, diff in zip(bottoms, formulas, diffs, strict=False):
+            # A bottom that has no gradient, such as a label, keeps its diff.
+            if not is_constant(formula, 0) or self.bottoms[n] in self.tops:
+                tracer.write(self.bottoms[n].diff_cell, diff)
         for n, diff in zip(params, diffs[len(bottoms) :], strict=True):
             cell = layer.blobs[n].diff_cell
             tracer.write(cell, tracer.read(cell) + diff.reshape(*cell.shape))
+
+    def _kept_cell(self, number: int, value: Value) -> Cell:
+        return self._kept.setdefault(number, Cell(value.shape, "internal", value.dtype.value))
 
     def _as_seen(self, layer: CompiledLayer, cell: Cell) -> Cell:
         """Return the cell in which `backward` finds what `forward` read from this one."""

@@ -65,7 +65,7 @@ class Recipe:
 
     @staticmethod
     def read(file: str | os.PathLike[str]) -> Recipe:
-        path = Path(file)
+        path = Path(os.fsdecode(file))
         if not is_solver_file(path):
             return _from_net_file(path)
         param, place = read_prototxt(path, SolverParameter)

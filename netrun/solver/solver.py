@@ -153,7 +153,7 @@ class Solver:
     def restore(self, state_file: PathLike) -> None:
         """Go on from a solverstate as the run that wrote it would have."""
         nets = [self.net, *self.test_nets]
-        state = snapshots.restore(Path(state_file), nets, self._update.history)
+        state = snapshots.restore(Path(os.fsdecode(state_file)), nets, self._update.history)
         self._update.count.overwrite()[...] = state.iter
         self._steps_taken = state.current_step
         self._display = report.Display(state.iter)

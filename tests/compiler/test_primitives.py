@@ -166,3 +166,10 @@ def test_scalar_functions_are_accurate_to_the_last_bits(formula, reference, low,
     assert_allclose(run(formula, x), reference(x.astype(float)), rtol=3e-6 if high == 3 else 5e-7)
     with np.errstate(all="ignore"):
         assert_allclose(run(formula, SPECIAL), reference(SPECIAL), rtol=3e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_nan_reaches_the_maximum_wherever_it_stands(axis, backend):
+    x = normal(40, 40)
+    x[range(0, 40, 2), range(0, 40, 2)] = np.nan
+    assert_array_equal(run(lambda x: ops.reduce_max(x, axis), x), x.max(axis))

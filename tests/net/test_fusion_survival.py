@@ -285,3 +285,16 @@ def test_reading_a_blob_does_not_count_as_another_pass(make_net):
 def test_an_empty_batch_runs(net):
     net.blobs["x"].reshape(0, 3)
     assert net.forward(end="ip2")["scores"].shape == (0, 3)
+
+
+POOLING = """force_backward: true
+layer { name: "y" type: "Pooling" bottom: "x" top: "y" pooling_param { kernel_size: 2 } }
+"""
+
+
+def test_backward_uses_the_maxima_that_forward_found(make_net, backend):
+    net = make_net(POOLING, x=(1, 1, 2, 2))
+    for _ in range(2):
+        net.forward(x=[[[[1, 4], [3, 2]]]])
+        net.blobs["x"].data[...] = [[9, 0], [0, 0]]
+        assert net.backward(y=[[[[5]]]])["x"].ravel().tolist() == [0, 5, 0, 0]

@@ -10,7 +10,7 @@ from netrun.backends.cpu.addressing import GLOBALS, Memory, Point, Span
 from netrun.backends.cpu.assembler import Assembler, Vector
 from netrun.backends.cpu.kernel import Address, Kernel
 from netrun.backends.cpu.schedule import Loop, Schedule
-from netrun.backends.cpu.vector_math import apply, beats, multiply_add
+from netrun.backends.cpu.vector_math import apply, is_nan, less, multiply_add
 from netrun.compiler.affine import Axis
 from netrun.compiler.nest import Inside, Total
 from netrun.compiler.primitives import Constant, DType, Iota, Map
@@ -138,7 +138,7 @@ class _Generator:
 
         known: list[Terms] = [{} for _ in results]
         for number in starts:
-            totals = [read(variables[number])[-1] for variables in slots]
+            totals = [self._result(number, read(variables[number])) for variables in slots]
             if kernel.lane in kernel.reduced:
                 op = "maximum" if kernel.operations[number].what == Total("max") else "add"
                 totals = _across_lanes(op, totals)
@@ -178,13 +178,14 @@ class _Generator:
         return Vector(self.asm, address, start.dtype)
 
     def _identity(self, number: int) -> list[Vector]:
-        """Return the accumulators of a total before its first term. The last is its result."""
+        """Return the accumulators of a total before its first term."""
         what, arguments, dtype = self.kernel.operations[number]
         searched = self.kernel.operations[arguments[0]].dtype
         if what in (Total("sum"), Total("dot")):
             return [self.asm.constant(0, dtype)]
         lowest = self.asm.constant(-math.inf if searched is DType.FLOAT else -(2**31), searched)
-        return [lowest] if what == Total("max") else [lowest, self.asm.constant(0, DType.INT)]
+        # Beside the best so far, its position, or else any NaN that has been seen.
+        return [lowest, self.asm.constant(0, dtype)]
 
     def _include(self, number: int, old: list[Vector], point: Point, terms: Terms) -> list[Vector]:
         what, arguments, _ = self.kernel.operations[number]
@@ -194,12 +195,21 @@ class _Generator:
         elif what == Total("sum"):
             new = [apply("add", *old, *values)]
         else:
-            wins = beats(values[0], old[0])
-            new = [apply("where", wins, a, b) for a, b in zip(values, old, strict=True)]
+            # NaN is noted on the side, which keeps it off the chain from one term to the next.
+            (best, other), x = old, values[0]
+            wins = less(best, x)
+            noted = (wins, values[1]) if what == Total("argmax") else (is_nan(x), x)
+            new = [apply("where", wins, x, best), apply("where", *noted, other)]
         live = self.memory.first_lanes(self.memory.live_lanes(point))
         if live is None or self.kernel.lane not in self.kernel.reduced:
             return new
         return [apply("where", live, a, b) for a, b in zip(new, old, strict=True)]
+
+    def _result(self, number: int, accumulators: list[Vector]) -> Vector:
+        if self.kernel.operations[number].what != Total("max"):
+            return accumulators[-1]
+        best, seen = accumulators
+        return apply("where", is_nan(seen), seen, best)
 
     def _value(self, number: int, point: Point, terms: Terms) -> Vector:
         if number not in terms:

@@ -6,6 +6,7 @@ import math
 from functools import partial
 
 from netrun.backends.cpu.lanes import choose_lanes
+from netrun.backends.cpu.layout import PLAIN
 from netrun.backends.cpu.relayout import Layouts, apply_layouts
 from netrun.backends.cpu.splitting import split_sum
 from netrun.compiler.fusion import fuse
@@ -20,6 +21,7 @@ from netrun.compiler.stages import (
     keep_one_step,
     read_from_copies,
     steady_buffers,
+    write_through,
 )
 from netrun.compiler.winograd import use_winograd
 
@@ -36,6 +38,7 @@ def plan_nests(function: Function, lanes: int) -> tuple[list[Nest], Layouts]:
     nests = hoist_steady_work(nests, program.steady)
     nests = fuse(nests, program.state, partial(_keeps_its_vectors, layouts, lanes))
     nests = read_from_copies(nests, partial(_lie_alike, layouts))
+    nests = write_through(nests, program.state, lambda buffer: layouts[buffer] == PLAIN)
     return keep_one_step(nests, partial(_one_step, layouts)), layouts
 
 

@@ -44,15 +44,15 @@ def less(a: Operand, b: Operand) -> Vector:
     return apply("less", a, b, dtype=BOOL)
 
 
-def beats(a: Vector, best: Vector) -> Vector:
-    """Whether `a` replaces `best` in the search for a maximum, which a NaN wins."""
-    return _or_nan(less(best, a), a)
-
-
-def _or_nan(condition: Vector, x: Vector) -> Vector:
+def is_nan(x: Vector) -> Vector:
     if x.dtype is not FLOAT:
-        return condition
-    return apply("or", condition, x.derive(f"fcmp uno {x}, {x.name}", BOOL))
+        return x.asm.constant(False, BOOL)
+    return x.derive(f"fcmp uno {x}, {x.name}", BOOL)
+
+
+def _first_if(condition: Vector, a: Vector, b: Vector) -> Vector:
+    """Return `a` where the condition holds or `a` is NaN, and `b` elsewhere."""
+    return apply("where", apply("or", condition, is_nan(a)), a, b)
 
 
 def _clamp(x: Vector, low: float, high: float) -> Vector:
@@ -149,6 +149,6 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "quotient": _quotient,
     "power": lambda x, exponent: _exp(apply("multiply", exponent, _log(x))),
     "relu": lambda x: apply("where", less(x, 0), 0, x),
-    "maximum": lambda a, b: apply("where", beats(a, b), a, b),
-    "minimum": lambda a, b: apply("where", _or_nan(less(a, b), a), a, b),
+    "maximum": lambda a, b: _first_if(less(b, a), a, b),
+    "minimum": lambda a, b: _first_if(less(a, b), a, b),
 }
