@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from netrun.backends.cpu.kernel import Address, Kernel
@@ -136,8 +136,16 @@ class _Scheduler:
             refill = sum(self._bytes(factor, spans) for factor in kernel.factors) / CACHES[0][1]
             cycles = max(depth * issue, refill) + 0.2 * refill + 2 * results + 20
             total += cycles * math.prod(times for _, times in combination)
+        # A tile across all blocks of a layout leaves no thread with blocks of its own.
+        lane = kernel.lane
+        if lane in tile and tile[lane] == self._count(lane) and lane == self._outermost:
+            total *= 1.06
         # Each remainder is another copy of the code to compile.
         return total * others * (1 + 0.01 * math.prod(map(len, pieces)))
+
+    @cached_property
+    def _outermost(self) -> Axis:
+        return max(self.free, key=self._stride)
 
     def _pointers(self, address: Address, sizes: Spans) -> int:
         cut, lane = address.location.cut, self.kernel.lane
