@@ -14,6 +14,8 @@ from netrun.backends.cpu.layout import round_up
 from netrun.backends.cpu.target import Target
 from netrun.compiler.affine import Axis
 from netrun.compiler.nest import TIME
+from netrun.compiler.primitives import Map
+from netrun.compiler.scalar_ops import SCALAR_OPS
 
 TASK_CYCLES = 1500
 """The least work that is worth claiming as a task."""
@@ -238,8 +240,7 @@ class _Scheduler:
         if kernel.share is not None:
             return [Loop(*kernel.share)], loops
         vectors = math.prod(map(self._count, kernel.axes))
-        each = 0.5 if kernel.factors else len(kernel.addresses) + 0.4 * len(kernel.operations)
-        cycles = vectors * each
+        cycles = vectors * (0.5 if kernel.factors else _body_cycles(kernel))
         if cycles < PARALLEL_CYCLES:
             return [], loops
         wanted = min(ENOUGH_TASKS, cycles / TASK_CYCLES)
@@ -257,6 +258,12 @@ class _Scheduler:
             tasks.append(Loop(axis, step))
             count *= iterations
         return tasks, []
+
+
+def _body_cycles(kernel: Kernel) -> float:
+    ops = [op.what.op for op in kernel.operations if isinstance(op.what, Map)]
+    costly = sum(SCALAR_OPS[op].costly for op in ops)
+    return len(kernel.addresses) + 0.4 * len(kernel.operations) + 8 * costly
 
 
 def _distinct(address: Address, tile: Spans) -> int:

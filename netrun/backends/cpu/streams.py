@@ -17,8 +17,9 @@ from netrun.compiler.nest import TIME, Access, Buffer, Nest, Recurrence
 
 FEWEST_ROWS = 4
 """With fewer, a product is limited by loading its weights."""
+# Every thread reads all the weights. They must fit its cache, or else each serve many rows.
 MOST_WEIGHTS = 200 * 1024
-"""Every thread reads all the weights. Beyond this many it is better that each keep a part."""
+MANY_ROWS = 16
 
 
 def share_streams(nests: Sequence[Nest], lanes: int, threads: int) -> dict[Nest, Share]:
@@ -32,7 +33,7 @@ def share_streams(nests: Sequence[Nest], lanes: int, threads: int) -> dict[Nest,
             streams = batch[body[0]].extent
             unit = lanes if any(nest.lane == axis for nest, axis in batch.items()) else 1
             rows = round_up(max(FEWEST_ROWS, math.ceil(streams / threads)), unit)
-            if rows < streams and weights <= MOST_WEIGHTS:
+            if rows < streams and (weights <= MOST_WEIGHTS or rows >= MANY_ROWS):
                 shares.update((nest, Share(axis, rows)) for nest, axis in batch.items())
     return shares
 
