@@ -45,7 +45,7 @@ X0, X1, X2 = '"x0"', '"x1"', '"x2"'
 ERRORS = [
     (conv(""), "needs `kernel_size`", "convolution_param"),
     (conv("kernel_size: 7"), "window of 7x7, which is larger than its input", "7"),
-    (conv("kernel_size: 3 dilation: 3"), "7x7 window", "3"),
+    (conv("kernel_size: 3 dilation: 3"), "window of 7x7", "3"),
     (conv("kernel_size: [1, 2, 3]"), "3 times for 2 spatial axes", "1"),
     (conv("kernel_size: 2 kernel_h: 3"), "both `kernel_size` and `kernel_h`", "3"),
     (conv("kernel_h: 3"), "needs both `kernel_h` and `kernel_w`", "3"),
