@@ -1,22 +1,83 @@
-"""The choice of device, of which there is one: the CPU."""
+"""The choice of the device on which nets run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
 
 from netrun.errors import NetrunError
+from netrun.logs import NOTICE, log
+
+
+class _Choice(threading.local):
+    """A thread that has made no choice follows the latest one. In Caffe it gets the CPU."""
+
+    on_gpu: bool | None = None
+    number = 0
+
+    def set(self, name: str, value: int) -> None:
+        setattr(self, name, value)
+        setattr(_Choice, name, value)
+
+
+_choice = _Choice()
 
 
 def set_mode_cpu() -> None:
-    """Run nets on the CPU, which is the only device and so the default."""
+    """Run the nets that are made from now on on the CPU, which is the default."""
+    _choice.set("on_gpu", False)
 
 
 def set_mode_gpu() -> None:
-    raise no_gpu("call `set_mode_cpu()` instead, or leave the call out")
+    """Run on a GPU the nets that are made from now on, and those that have not run yet."""
+    _check_gpu(_choice.number)
+    _choice.set("on_gpu", True)
 
 
 def set_device(device_id: int) -> None:
-    """Choose the GPU that `set_mode_gpu` would use. It has no effect on the CPU."""
+    """Choose the GPU that `set_mode_gpu` uses."""
+    if _choice.on_gpu:
+        _check_gpu(device_id)
+    _choice.set("number", device_id)
 
 
-def no_gpu(remedy: str) -> NetrunError:
-    return NetrunError("cannot use a GPU: this version of netrun runs on the CPU only", help=remedy)
+def chosen_gpu() -> int | None:
+    """Return the number of the GPU for a new net, or None for the CPU."""
+    return _choice.number if _choice.on_gpu else None
+
+
+def use_gpu(number: int) -> None:
+    set_device(number)
+    set_mode_gpu()
+
+
+def prefer_gpu(number: int) -> None:
+    """Obey a file's `solver_mode: GPU` if that is possible, and no device has been chosen."""
+    if _choice.on_gpu is None:
+        try:
+            use_gpu(number)
+        except NetrunError as error:
+            notice = "The file has `solver_mode: GPU`, but netrun runs on the CPU: %s."
+            log.log(NOTICE, notice, error.message)
+
+
+def gpu_numbers(text: str) -> Sequence[int]:
+    """Read Caffe's `-gpu` flag: `all`, or numbers with commas between them."""
+    from netrun.backends.cuda.toolkit import device_count
+
+    if text.strip().lower() == "all":
+        return range(device_count())
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() for word in words):
+        raise NetrunError(f"`{text}` names no GPUs", help="give a number, such as `--gpu 0`")
+    return list(map(int, words))
+
+
+def describe_device() -> dict[str, str]:
+    """Return the facts about the chosen device, by their titles."""
+    from netrun.backends.cuda.toolkit import describe
+
+    return describe_cpu() if (number := chosen_gpu()) is None else describe(number)
 
 
 def describe_cpu() -> dict[str, str]:
@@ -32,3 +93,9 @@ def describe_cpu() -> dict[str, str]:
         "Vector registers": f"{target.registers} of {target.lanes} floats",
         "Threads": str(thread_count()),
     }
+
+
+def _check_gpu(number: int) -> None:
+    from netrun.backends.cuda.toolkit import check_device
+
+    check_device(number)

@@ -72,9 +72,9 @@ class _Group(click.Group):
 
 
 def _tools() -> dict[str, click.Command]:
-    from netrun.cli.tools import COMMANDS
+    from netrun.cli import models, tools
 
-    return COMMANDS
+    return models.COMMANDS | tools.COMMANDS
 
 
 def _is_plain(words: list[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from netrun.devices import no_gpu
+from netrun import devices
 from netrun.logs import NOTICE, log
 from netrun.runs import Run
 
@@ -30,12 +30,7 @@ class CaffeCommand(click.Command):
             for name in _CAFFE_FLAGS.split()
             if name not in own
         ]
-        gpu_help = "Caffe's choice of GPUs. It is an error: netrun runs on the CPU."
-        self.params.append(
-            click.Option(
-                ["--gpu"], metavar="IDS", expose_value=False, callback=_refuse_gpu, help=gpu_help
-            )
-        )
+        gpu(self)
 
 
 def split_at_commas(ctx: click.Context, param: click.Parameter, text: str | None) -> list[str]:
@@ -72,12 +67,17 @@ def _ignore(ctx: click.Context, param: click.Parameter, value: str | None) -> No
         log.log(NOTICE, "As in Caffe, `%s` ignores `-%s`.", ctx.info_name, param.name)
 
 
-def _refuse_gpu(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+def _choose_gpu(ctx: click.Context, param: click.Parameter, text: str | None) -> None:
     # Early Caffes took -1 for the CPU, and scripts still pass it.
-    if value not in (None, "-1"):
-        raise no_gpu(f"leave out `-gpu {value}` to run on the CPU")
+    if text == "-1":
+        devices.set_mode_cpu()
+    elif text:
+        devices.use_gpu(devices.gpu_numbers(text)[0])
 
 
+gpu = click.option(
+    "--gpu", metavar="N", expose_value=False, callback=_choose_gpu, help="Run on this GPU."
+)
 level = click.option(
     "--level", type=int, callback=check_int32, metavar="N", help="The level for the layers' rules."
 )

@@ -96,7 +96,6 @@ def train(
     if weights:
         recipe.start_from(weights)
 
-    log.info("Use CPU.")
     effects = {"SIGINT": sigint_effect, "SIGHUP": sighup_effect, "SIGTERM": "stop"}
     stops = _solve(Training(recipe, snapshot), effects, show_bar=stderr.is_watched)
     if signal.SIGTERM in stops:

@@ -6,6 +6,7 @@ import logging
 import os
 from contextlib import ExitStack
 
+from netrun import devices
 from netrun.errors import NetrunError
 from netrun.logs import NOTICE, log, logging_to
 from netrun.proto.caffe_pb2 import SolverParameter
@@ -20,7 +21,9 @@ class Training(Observer):
     def __init__(self, recipe: Recipe, resume_file: str | os.PathLike[str] | None = None) -> None:
         param = recipe.param
         if param.HasField("solver_mode") and param.solver_mode == SolverParameter.GPU:
-            log.log(NOTICE, "The file has `solver_mode: GPU`, but netrun runs on the CPU.")
+            devices.prefer_gpu(param.device_id)
+        gpu = devices.chosen_gpu()
+        log.info("Use CPU." if gpu is None else f"Using GPUs {gpu}")
         if resume_file is not None:
             param.ClearField("weights")
         self.run = _create_run(recipe)

@@ -68,8 +68,8 @@ def test_log_dir_gets_a_copy(project):
 
 
 @pytest.mark.parametrize(("mode", "noted"), [("solver_mode: GPU", True), ("", False)])
-def test_a_file_that_asks_for_a_gpu_runs_on_the_cpu(project, mode, noted):
-    project.write_solver(mode)
+def test_a_file_that_asks_for_a_missing_gpu_runs_on_the_cpu(project, mode, noted):
+    project.write_solver(f"{mode} device_id: 99")
     assert ("runs on the CPU" in project.run("train solver.prototxt").stderr) == noted
 
 

@@ -179,7 +179,6 @@ def test_stage_and_level_reach_the_train_net(project, flags, stages, level):
         ("train block.prototxt --data lost", 1, "cannot list the folder `lost`"),
         ("train block.prototxt -weights lost", 1, "cannot find the weights file `lost`"),
         ("train block.prototxt -snapshot lost", 1, "cannot read `lost`"),
-        ("train block.prototxt -gpu all", 1, "leave out `-gpu all`"),
         ("train deploy.prototxt --data set", 1, "has no Data layer"),
         ("train deploy.prototxt", 1, "no data layer"),
         ("test", 1, "there is no run"),
@@ -189,7 +188,6 @@ def test_stage_and_level_reach_the_train_net(project, flags, stages, level):
         ("test deploy.prototxt any.caffemodel", 1, "no data layer"),
         ("time -model solver.prototxt", 1, "describes a solver, not a net"),
         ("time bare.prototxt -iterations 0", 2, "--iterations"),
-        ("device_query -gpu 0", 1, "CPU only"),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing_behind(project, line, status, message):
