@@ -4,6 +4,8 @@ A compiled pass writes only the cells that somebody is known to read. It *owes* 
 pays by running again when one is first read. For that it needs its inputs as they were, so a cell
 tells the passes that *follow* it before it changes. They rely on this, and check no cell that has
 kept quiet.
+
+On a GPU a cell has a mirror, and its contents cross only when the other side reads them.
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from netrun.memory import aligned_zeros
+from netrun.mirror import Device, DeviceArray, Mirror
 
 Shape = tuple[int, ...]
 Role = Literal["data", "diff", "weights", "internal"]
@@ -53,6 +56,7 @@ class Cell:
         """The cell whose shape this one has."""
         self.source: Cell | None = None
         """The cell whose contents this one shows in its own shape, as the top of a Reshape does."""
+        self.mirror: Mirror | None = None
         self._led: list[Cell] = []
         self._storage: np.ndarray | None = None
         self._array: np.ndarray | None = None
@@ -77,6 +81,26 @@ class Cell:
                 self._array[...] = self.blank
         return self._array
 
+    def array_on(self, device: Device | None) -> DeviceArray:
+        """Return the storage on a GPU, or on the host for None, with no bookkeeping."""
+        return self.array if device is None else self._mirror_on(device).array(self.shape)
+
+    def send_to(self, device: Device | None) -> None:
+        """Bring the storage on a GPU, or on the host for None, up to date with the other one."""
+        if device is not None:
+            mirror = self._mirror_on(device)
+            if mirror.newer == "host":
+                device.upload(mirror.array(self.shape), self.array)
+                mirror.newer = "host" if self.is_lent else "neither"
+        elif self.mirror is not None and self.mirror.newer == "device":
+            self.mirror.device.download(self.array, self.mirror.array(self.shape))
+            self.mirror.newer = "host" if self.is_lent else "neither"
+
+    def written_on(self, device: Device) -> None:
+        self._mirror_on(device).newer = "device"
+        if self.is_lent:
+            self.send_to(None)
+
     @property
     def is_lent(self) -> bool:
         """Whether a script holds an array through which it can write at any moment."""
@@ -96,26 +120,50 @@ class Cell:
             return _start_of(shown.read(), self.shape)
         if self.debtor is not None:
             self.debtor.pay([self])
+        if self.mirror is not None:
+            self.send_to(None)
         return self.array
 
     def overwrite(self, writer: Follower | None = None) -> np.ndarray:
         """Return the storage, all of which the caller is about to write."""
-        for reference in self.followers:
-            follower = reference()
-            if follower is not writer and follower is not None:
-                follower.before_write(self)
-        if self.debtor is not None:
-            self.owe(None)
+        self._announce(writer)
+        if self.mirror is not None:
+            self.mirror.newer = "host"
         return self.array if self._array is None else self._array
+
+    def overwrite_on(self, device: Device | None, writer: Follower | None = None) -> DeviceArray:
+        """As `overwrite`, on either side. After writing on a GPU, call `written_on`."""
+        if device is None:
+            return self.overwrite(writer)
+        self._announce(writer)
+        return self.array_on(device)
+
+    def clear(self) -> None:
+        if self.mirror is None:
+            self.overwrite()[...] = 0
+        else:
+            self.mirror.device.clear(self.overwrite_on(self.mirror.device))
+            self.written_on(self.mirror.device)
 
     def lend(self) -> np.ndarray:
         """Return the contents as a live array that a script may keep and write to."""
         if self.source is not None and (shown := self.shown):
             return _start_of(shown.lend(), self.shape)
-        if self.debtor is not None or not self.watched:
+        if self.debtor is not None or self.mirror is not None or not self.watched:
             self.watch()
             self.read()
         return self.overwrite().view()
+
+    def lend_on(self, device: Device) -> DeviceArray:
+        """Return the contents as an array on a GPU, which a script may write until a next use."""
+        if shown := self.shown:
+            return _start_of(shown.lend_on(device), self.shape)
+        self.watch()
+        collect([self])
+        self.send_to(device)
+        array = self.overwrite_on(device)
+        self.written_on(device)
+        return array
 
     def watch(self) -> None:
         if shown := self.shown:
@@ -149,7 +197,8 @@ class Cell:
         if shape == self.shape:
             return
         self._unsettle()
-        if self._array is not None:
+        self.send_to(None)
+        if self._array is not None or self.mirror is not None:
             self.overwrite()
         self.shape, self._array, self.debtor = shape, None, None
         for cell in self._led:
@@ -159,7 +208,24 @@ class Cell:
         """Become zeros of this shape, unless that is the shape already."""
         if shape != self.shape:
             self.resize(shape)
-            self.overwrite()[...] = 0
+            self.clear()
+
+    def _mirror_on(self, device: Device) -> Mirror:
+        if self.mirror is None or self.mirror.device.number != device.number:
+            if self.mirror is not None:
+                self.send_to(None)
+                self._announce(None)
+                self._unsettle()
+            self.mirror = Mirror(device, self.dtype)
+        return self.mirror
+
+    def _announce(self, writer: Follower | None) -> None:
+        for reference in self.followers:
+            follower = reference()
+            if follower is not writer and follower is not None:
+                follower.before_write(self)
+        if self.debtor is not None:
+            self.owe(None)
 
     def _unsettle(self) -> None:
         for reference in self.followers:

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Sequence
+from typing import Protocol
 
 from netrun.errors import NetrunError
 from netrun.logs import NOTICE, log
+
+
+class Movable(Protocol):
+    @property
+    def device(self) -> object | None: ...
+
+    def move_to(self, gpu: int | None) -> None: ...
 
 
 class _Choice(threading.local):
@@ -14,6 +23,10 @@ class _Choice(threading.local):
 
     on_gpu: bool | None = None
     number = 0
+
+    def __init__(self) -> None:
+        self.nets: weakref.WeakSet[Movable] = weakref.WeakSet()
+        """Those that this thread has made."""
 
     def set(self, name: str, value: int) -> None:
         setattr(self, name, value)
@@ -24,21 +37,25 @@ _choice = _Choice()
 
 
 def set_mode_cpu() -> None:
-    """Run the nets that are made from now on on the CPU, which is the default."""
-    _choice.set("on_gpu", False)
+    """Run on the CPU, which is the default."""
+    _set_mode(on_gpu=False)
 
 
 def set_mode_gpu() -> None:
-    """Run on a GPU the nets that are made from now on, and those that have not run yet."""
+    """Run new nets on a GPU, and move there those that this thread has made for the CPU."""
     _check_gpu(_choice.number)
-    _choice.set("on_gpu", True)
+    _set_mode(on_gpu=True)
 
 
 def set_device(device_id: int) -> None:
-    """Choose the GPU that `set_mode_gpu` uses."""
+    """Choose the GPU for `set_mode_gpu` and for new nets. A net that is on a GPU stays there."""
     if _choice.on_gpu:
         _check_gpu(device_id)
     _choice.set("number", device_id)
+
+
+def follow_mode(net: Movable) -> None:
+    _choice.nets.add(net)
 
 
 def chosen_gpu() -> int | None:
@@ -93,6 +110,13 @@ def describe_cpu() -> dict[str, str]:
         "Vector registers": f"{target.registers} of {target.lanes} floats",
         "Threads": str(thread_count()),
     }
+
+
+def _set_mode(on_gpu: bool) -> None:
+    _choice.set("on_gpu", on_gpu)
+    for net in list(_choice.nets):
+        if (net.device is not None) != on_gpu:
+            net.move_to(chosen_gpu())
 
 
 def _check_gpu(number: int) -> None:

@@ -41,6 +41,8 @@ Array = Any
 class ArrayBackend:
     """Computes in `float_type`: float32 to run nets, float64 to check gradients."""
 
+    device = None
+
     def __init__(self, xp: ModuleType = np, float_type: str = "float32") -> None:
         self.xp = xp
         self.types = {DType.FLOAT: float_type, DType.INT: "int32", DType.BOOL: "bool"}

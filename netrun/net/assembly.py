@@ -6,12 +6,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from netrun import devices
 from netrun.backends import new_backend
+from netrun.backends.base import Backend
 from netrun.blob import Blob, BlobVec, describe_shape
 from netrun.cell import Cell
 from netrun.compiler import full
 from netrun.formats.diagnostics import Place
 from netrun.layers.base import BaseLayer, HostLayer
+from netrun.mirror import Device
 from netrun.net.node import Node
 from netrun.net.pipeline import Pipeline, Step, Traced
 from netrun.net.tracer import Tracer
@@ -64,7 +67,8 @@ class Assembly:
         self.params: list[Param] = []
         self.forward_hooks, self.backward_hooks = Hooks(), Hooks()
         self._named_params: dict[str, Param] = {}
-        self._backend = new_backend()
+        self._backend: Backend = new_backend(devices.chosen_gpu())
+        devices.follow_mode(self)
         self._pipelines: dict[Hashable, Pipeline] = {}
 
         unread: set[str] = set()
@@ -84,6 +88,20 @@ class Assembly:
                 node.runs_backward = True
                 node.propagate_down = [True] * len(node.bottoms)
                 node.learns = [n not in node.layer.statistics for n in range(len(node.learns))]
+
+    @property
+    def device(self) -> Device | None:
+        """The GPU that the net runs on, if any."""
+        return self._backend.device
+
+    def move_to(self, gpu: int | None) -> None:
+        self._backend = new_backend(gpu)
+        self.forget_pipelines()
+
+    def wait(self) -> None:
+        """Raise the error of any pass that a GPU was left to run on its own."""
+        for pipeline in list(self._pipelines.values()):
+            pipeline.wait()
 
     def losses(self, first: int = 0, last: int | None = None) -> Iterator[tuple[Blob, float]]:
         """Yield each blob that counts towards the loss, with its weight."""
@@ -119,6 +137,7 @@ class Assembly:
 
     def forget_pipelines(self) -> None:
         """Call this after giving a blob other cells, or changing which steps a pass has."""
+        self.wait()
         self._pipelines.clear()
 
     def _between(self, first: int, last: int | None) -> list[tuple[int, Node]]:

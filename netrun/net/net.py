@@ -223,7 +223,7 @@ class Net:
 
     def clear_param_diffs(self) -> None:
         for param in self.assembly.params:
-            param.blob.diff_cell.overwrite()[...] = 0
+            param.blob.diff_cell.clear()
 
     def copy_from(self, path: PathLike) -> None:
         """Load the params of the layers that a caffemodel, binary or HDF5, names."""

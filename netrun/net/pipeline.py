@@ -30,18 +30,26 @@ class Pipeline:
                 traced = [step for step in neighbours if isinstance(step, Traced)]
                 self._stages.append(_Stretch(traced, backend))
             self._stages += [step for step in neighbours if not isinstance(step, Traced)]
+        self._stretches = [stage for stage in self._stages if isinstance(stage, _Stretch)]
 
-    def run(self, observable: bool = True) -> None:
+    def run(self, observable: bool = True, wait: bool = True) -> None:
         """Run all steps. `observable=False` promises that no blob is read before the next run.
 
         That spares copying the weights, which a blob that was fused away is recomputed from.
+        `wait=False` lets the host run ahead of a GPU: call `wait` before any other pass.
         """
         for stage in self._stages:
             if isinstance(stage, _Stretch):
                 plan = stage.plans[0] if stage.plans and stage.plans[0].settled else stage.plan()
-                plan.run(observable or stage is not self._stages[-1])
+                is_last = stage is self._stages[-1]
+                plan.run(observable or not is_last, wait or not is_last or len(self._stretches) > 1)
             else:
                 stage()
+
+    def wait(self) -> None:
+        for stretch in self._stretches:
+            for plan in stretch.plans[:1]:
+                plan.wait()
 
 
 class _Stretch:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from netrun.backends.array import ArrayBackend
 from netrun.backends.base import Backend, Executable, Run
 from netrun.cell import Cell, collect
@@ -15,6 +13,7 @@ from netrun.compiler.graph import Function, inputs_of, simplify, substitute
 from netrun.compiler.value import placeholder
 from netrun.errors import NetrunError
 from netrun.layers.compiled import Check
+from netrun.mirror import DeviceArray
 from netrun.net.tracer import Tracer
 
 
@@ -27,7 +26,7 @@ class _Variant:
     replay_inputs: dict[Cell, list[Value]]
     """The placeholders that the owed results depend on, by the cell that holds them."""
     executable: Executable | None = None
-    arrays: list[np.ndarray] = field(default_factory=list)
+    arrays: list[DeviceArray] = field(default_factory=list)
     run: Run | None = None
 
 
@@ -38,6 +37,7 @@ class Plan:
 
     def __init__(self, tracer: Tracer, backend: Backend) -> None:
         self.assumed, self._carried, self._backend = tracer.assumed, tracer.carried, backend
+        self._device = backend.device
         alarm = sum((reduce_sum(to_float(c.failed)) for c in tracer.checks), full((), 0))
         checked = [value for check in tracer.checks for value in (check.failed, check.culprit)]
         new = simplify([*tracer.order, alarm, *checked])
@@ -67,33 +67,48 @@ class Plan:
         """The state that a replay needs as it was."""
         self._touched: set[Cell] = set()
         """The inputs that may have been lent."""
-        self._saved: dict[Value, np.ndarray] = {}
+        self._saved: dict[Value, DeviceArray] = {}
         self._replays = 0
+        self._is_unchecked = False
+        """Whether a GPU has runs of it whose alarm nobody has looked at."""
 
-    def run(self, observable: bool) -> None:
-        """Run once. Unless it is `observable`, nobody looks at the blobs before the next run."""
+    def run(self, observable: bool, wait: bool = True) -> None:
+        """Run once. Unless it is `observable`, nobody looks at the blobs before the next run.
+
+        Without `wait`, a check that fails on a GPU may be raised only by a later call.
+        """
         if not self.settled or observable is not self._observable:
             self._settle(observable)
-        self._saved, self._replays = {}, 0
+        self._saved, self._replays, device = {}, 0, self._device
+        for cell in self._touched:
+            if cell.mirror is not None:
+                cell.send_to(device)
         for cell in self._shared:
-            cell.overwrite(self)
+            cell.overwrite_on(device, self)
         for cell in self._overwritten:
             self._save(cell, self._inputs[cell])
         assert self._latest.run is not None
         succeeded, self._refresh = self._latest.run(self._refresh), False
         if not succeeded:
-            # Nothing was written, so all but the state is owed: a script may look for the cause.
-            self._owe(self._variant(tuple(self._state)))
-            self.settled, self._observable = False, True
-            self._touched = set(self._inputs)
+            raise self._failure()
+        if device is not None:
+            for cell in self._latest.delivered:
+                cell.written_on(device)
+            self._is_unchecked = self._alarm is not None
+            if wait:
+                self.wait()
         if self._touched:
-            touched, self._touched = self._touched, set()
-            for cell in touched:
-                # A lent array can be written to at any moment, with no warning.
-                if cell.is_lent:
-                    self.before_write(cell)
-        if not succeeded:
-            raise self._explain_alarm()
+            self._watch_lent_inputs()
+
+    def wait(self) -> None:
+        """Raise the error of any check that has failed on a GPU."""
+        if self._is_unchecked and self._device is not None:
+            self._is_unchecked = False
+            if not self._device.wait():
+                # The GPU has ignored everything since, so it holds the inputs of the failed run.
+                for cell in self._inputs:
+                    cell.written_on(self._device)
+                raise self._failure()
 
     def release(self) -> None:
         """Free the memory that only the next run would use."""
@@ -103,6 +118,8 @@ class Plan:
 
     def unsettle(self) -> None:
         self.settled = False
+        # A failure can be explained only while the cells are as the run had them.
+        self.wait()
 
     def before_write(self, cell: Cell) -> None:
         if cell in self._inputs:
@@ -115,8 +132,24 @@ class Plan:
                 for symbol in self._latest.replay_inputs.get(cell, ()):
                     self._save(cell, symbol)
 
+    def _watch_lent_inputs(self) -> None:
+        touched, self._touched = self._touched, set()
+        for cell in touched:
+            # A lent array can be written to at any moment, with no warning.
+            if cell.is_lent:
+                self.before_write(cell)
+
+    def _failure(self) -> NetrunError:
+        # Nothing was written, so all but the state is owed: a script may look for the cause.
+        self._owe(self._variant(tuple(self._state)))
+        self.settled, self._observable = False, True
+        self._touched = set(self._inputs)
+        self._watch_lent_inputs()
+        return self._explain_alarm()
+
     def _settle(self, observable: bool) -> None:
         """Decide what to deliver, and get everything ready for as long as nothing changes."""
+        self.wait()
         for cell, shape in self._carried.items():
             cell.restart(shape)
         collect(self._inputs)
@@ -141,8 +174,11 @@ class Plan:
     def _bind(self, variant: _Variant) -> None:
         if variant.executable is None:
             variant.executable = self._backend.compile(self._function(variant.delivered))
-        inputs = [cell.array for cell in self._inputs]
-        outputs = [cell.overwrite(self) for cell in variant.delivered]
+        inputs = [cell.array_on(self._device) for cell in self._inputs]
+        if self._device is None:
+            for cell in self._state:
+                cell.send_to(None)
+        outputs = [cell.overwrite_on(self._device, self) for cell in variant.delivered]
         if variant.run is None or list(map(id, inputs + outputs)) != list(map(id, variant.arrays)):
             variant.run, variant.arrays = variant.executable.bind(inputs, outputs), inputs + outputs
         # Only the variant that ran last is known to have seen the steady inputs as they are.
@@ -164,9 +200,15 @@ class Plan:
         outputs = self._replayed(cells)
         holders = {s: cell for cell, symbols in self._latest.replay_inputs.items() for s in symbols}
         inputs = inputs_of(outputs)
-        arrays = [self._saved.get(symbol, holders[symbol].array) for symbol in inputs]
+        device = self._device
+        arrays = [
+            self._saved[x] if x in self._saved else holders[x].array_on(device) for x in inputs
+        ]
         executable = self._backend.compile(Function(inputs, outputs))
-        executable.bind(arrays, [cell.overwrite() for cell in cells])()
+        executable.bind(arrays, [cell.overwrite_on(device) for cell in cells])()
+        if device is not None:
+            for cell in cells:
+                cell.written_on(device)
 
     def _replayed(self, cells: Sequence[Cell]) -> list[Value]:
         """Return the results for `cells`, taking from the new state whatever it already holds."""
@@ -176,7 +218,8 @@ class Plan:
 
     def _save(self, cell: Cell, symbol: Value) -> None:
         if symbol not in self._saved and symbol in self._latest.replay_inputs[cell]:
-            self._saved[symbol] = cell.array.copy()
+            array = cell.array_on(self._device)
+            self._saved[symbol] = array.copy() if self._device is None else self._device.copy(array)
 
     def _variant(self, delivered: tuple[Cell, ...]) -> _Variant:
         if delivered not in self._variants:
@@ -204,7 +247,7 @@ class Plan:
         )
 
     def _explain_alarm(self) -> NetrunError:
-        given = {symbol: cell.array for cell, symbol in self._inputs.items()}
+        given = {symbol: cell.read() for cell, symbol in self._inputs.items()}
         for check in self._checks:
             failed, culprits = ArrayBackend().evaluate([check.failed, check.culprit], given)
             if failed.any():

@@ -24,9 +24,13 @@ class Passes:
         self._loss = Cell((), "internal")
         self._loss.need()
 
-    def whole_iteration(self, observable: bool) -> float:
-        """Find the gradients and apply them in one pipeline, in which they need not be stored."""
-        return self._run("iteration", self._iteration_steps, observable)
+    def whole_iteration(self, observable: bool, wait: bool) -> float | None:
+        """Find the gradients and apply them in one pipeline, in which they need not be stored.
+
+        Without `wait`, a GPU is left to it and there is no loss.
+        """
+        self._net.pipeline((self, "iteration"), self._iteration_steps).run(observable, wait)
+        return float(self._loss.read()) if wait else None
 
     def add_gradients(self, observable: bool) -> float:
         return self._run("gradients", self._gradient_steps, observable)

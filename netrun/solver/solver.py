@@ -20,6 +20,9 @@ from netrun.solver.update import Update, compiled_settings
 PathLike = str | os.PathLike[str]
 Callback = Callable[[], object]
 
+MOST_UNSEEN = 100
+"""The host waits for a GPU at least once in so many iterations, to learn of a NaN."""
+
 
 class _TestInterrupted(Exception):
     pass
@@ -64,6 +67,8 @@ class Solver:
         self._update = Update(self.net.assembly.params, param, self._rule)
         self._passes = Passes(self.net.assembly, self._update)
         self._compiled_settings = compiled_settings(param)
+        self.latest_iteration = 0
+        """As `iter`, but any thread may read it during training. It may be ahead of a GPU."""
         self._steps_taken = 0
         self._losses: deque[float] = deque()
         self._display = report.Display(0)
@@ -132,7 +137,7 @@ class Solver:
         iteration = self.iter
         rate, steps = self._prepare_update(iteration)
         self._passes.apply_gradients()
-        self._finish_update(iteration, rate, steps)
+        self._finish_update(iteration, rate, steps, waited=True)
 
     def add_callback(self, on_start: Callback, on_gradients_ready: Callback) -> None:
         """Call one function before each iteration's passes, and the other before its update."""
@@ -155,7 +160,7 @@ class Solver:
         nets = [self.net, *self.test_nets]
         state = snapshots.restore(Path(os.fsdecode(state_file)), nets, self._update.history)
         self._update.count.overwrite()[...] = state.iter
-        self._steps_taken = state.current_step
+        self.latest_iteration, self._steps_taken = state.iter, state.current_step
         self._display = report.Display(state.iter)
 
     def request_stop(self) -> None:
@@ -196,20 +201,29 @@ class Solver:
                 self._test_all()
                 if self._stop_requested:
                     break
-            self._iterate(iteration, observable=iteration == end - 1)
+            self._iterate(iteration, remaining=end - iteration - 1)
             if self._snapshot_requested or _due(iteration + 1, param.snapshot):
                 self._snapshot_if_sound()
             if self._stop_requested:
                 break
+        self.net.assembly.wait()
 
-    def _iterate(self, iteration: int, observable: bool) -> None:
-        param = self.param
+    def _is_loss_shown(self, iteration: int, remaining: int) -> bool:
+        """Whether an iteration's loss goes into the next mean that is displayed or left behind."""
+        until_display = -iteration % self.param.display if self.param.display > 0 else remaining
+        window = max(self.param.average_loss, 1)
+        return min(until_display, remaining) < window or _due(iteration, MOST_UNSEEN)
+
+    def _iterate(self, iteration: int, remaining: int) -> None:
+        param, observable = self.param, not remaining
         display = _due(iteration, param.display)
         debug = display and param.debug_info
         if param.iter_size == 1 and not self._callbacks and not debug:
             rate, steps = self._prepare_update(iteration)
-            self._record(iteration, self._passes.whole_iteration(observable), display)
-            self._finish_update(iteration, rate, steps)
+            wait = self.net.assembly.device is None or self._is_loss_shown(iteration, remaining)
+            if (loss := self._passes.whole_iteration(observable, wait)) is not None:
+                self._record(iteration, loss, display)
+            self._finish_update(iteration, rate, steps, wait)
             return
 
         self.net.clear_param_diffs()
@@ -217,11 +231,11 @@ class Solver:
             on_start()
         observable = observable or bool(self._callbacks)
         total = 0.0
-        for remaining in reversed(range(param.iter_size)):
+        for left in reversed(range(param.iter_size)):
             if debug:
                 total += self._passes.add_gradients_with_debug_info()
             else:
-                total += self._passes.add_gradients(observable and not remaining)
+                total += self._passes.add_gradients(observable and not left)
         self._record(iteration, total / param.iter_size, display)
         for _, on_gradients_ready in self._callbacks:
             on_gradients_ready()
@@ -243,13 +257,14 @@ class Solver:
         self._update.set_rate(rate, iteration)
         return rate, steps
 
-    def _finish_update(self, iteration: int, rate: float, steps: int) -> None:
+    def _finish_update(self, iteration: int, rate: float, steps: int, waited: bool) -> None:
+        self.latest_iteration = iteration + 1
         if steps != self._steps_taken and self.param.lr_policy == "multistep":
             log.info("MultiStep Status: Iteration %d, step = %d", iteration, steps)
         self._steps_taken = steps
         if _due(iteration, self.param.display):
             log.info("Iteration %d, lr = %g", iteration, rate)
-        if self.param.clip_gradients >= 0:
+        if self.param.clip_gradients >= 0 and waited:
             report.clipping(float(self._update.norm.read()), self.param.clip_gradients)
 
     def _report_result(self) -> None:
@@ -262,6 +277,7 @@ class Solver:
         log.info("Optimization Done.")
 
     def _test_all(self) -> None:
+        self.net.assembly.wait()
         for number, (net, test) in enumerate(zip(self.test_nets, self.recipe.tests, strict=True)):
             log.info("Iteration %d, Testing net (#%d)", self.iter, number)
             # A script may have given the train net other params since the last test.
@@ -283,6 +299,7 @@ class Solver:
 
     def _snapshot_if_sound(self) -> None:
         self._snapshot_requested = False
+        self.net.assembly.wait()
         divergence.check_weights(self.net.assembly, self.iter)
         self.snapshot()
 

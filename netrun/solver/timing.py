@@ -38,10 +38,12 @@ def time_net(net: Assembly, iterations: int) -> Timing:
 
     # The order matters, because each measurement makes the passes store more.
     forward = net.pipeline("time forward", net.forward_steps).run
-    (forward_alone,) = _measure([forward], iterations)
+    (forward_alone,) = _measure(net, [forward], iterations)
     both = net.pipeline("time both", lambda: net.forward_steps() + net.backward_steps())
-    (together,) = _measure([partial(both.run, observable=False)], iterations)
-    _, backward = _measure([forward, net.pipeline("time back", net.backward_steps).run], iterations)
+    (together,) = _measure(net, [partial(both.run, observable=False)], iterations)
+    _, backward = _measure(
+        net, [forward, net.pipeline("time back", net.backward_steps).run], iterations
+    )
     return Timing(forward_alone, backward, together, _time_layers(net, iterations))
 
 
@@ -66,18 +68,21 @@ def _time_layers(net: Assembly, iterations: int) -> list[tuple[str, float, float
     steps = [partial(net.forward_steps, n, n) for n in numbers]
     steps += [partial(net.backward_steps, n, n) for n in reversed(numbers)]
     pipelines = [net.pipeline(("time layer", n), step) for n, step in enumerate(steps)]
-    times = _measure([pipeline.run for pipeline in pipelines], iterations)
+    times = _measure(net, [pipeline.run for pipeline in pipelines], iterations)
     return [(node.layer.name, times[n], times[-1 - n]) for n, node in enumerate(net.nodes)]
 
 
-def _measure(passes: Sequence[Callable[[], None]], rounds: int) -> list[float]:
+def _measure(net: Assembly, passes: Sequence[Callable[[], None]], rounds: int) -> list[float]:
     """Run the passes in turn, round after round, and return the mean milliseconds of each."""
+    wait = (lambda: None) if net.device is None else net.device.wait
     for run in [*passes] * _WARM_UP_ROUNDS:
         run()
+    wait()
     totals = [0.0] * len(passes)
     for _ in range(rounds):
         for number, run in enumerate(passes):
             start = time.perf_counter()
             run()
+            wait()
             totals[number] += time.perf_counter() - start
     return [1000 * total / rounds for total in totals]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from netrun.cell import Cell
 from netrun.compiler import Value, full, reduce_sum, sign, sqrt, where
 from netrun.compiler.value import is_constant
@@ -49,7 +51,9 @@ class Update:
     def set_rate(self, rate: float, iteration: int) -> None:
         if self._rule.rate_factor is not None:
             rate *= self._rule.rate_factor(self._settings, iteration)
-        self._rate.overwrite()[...] = rate
+        # A rate that stays the same then costs a GPU no copy.
+        if self._rate.read() != np.float32(rate):
+            self._rate.overwrite()[...] = rate
 
     def trace_clearing(self, tracer: Tracer) -> None:
         for param in self._params:

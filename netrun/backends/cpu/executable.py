@@ -26,6 +26,8 @@ from netrun.memory import CACHE_LINE, aligned_zeros
 
 
 class CpuBackend:
+    device = None
+
     def __init__(self) -> None:
         self.target, self.threads = host_target(), thread_count()
         self.arena = aligned_zeros(0, "uint8")
