@@ -48,7 +48,7 @@ def wire(net: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState) -
     net, place = upgrade_net(net, place)
     entries = []
     for number, original in enumerate(net.layer):
-        if _is_active(original, place.at("layer", number), state):
+        if is_active(original, place.at("layer", number), state):
             spec = caffe_pb2.LayerParameter()
             spec.CopyFrom(original)
             entries.append(Entry.of(spec, place.at("layer", number)))
@@ -64,7 +64,7 @@ def wire(net: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState) -
     return entries
 
 
-def _is_active(spec: caffe_pb2.LayerParameter, place: Place, state: caffe_pb2.NetState) -> bool:
+def is_active(spec: caffe_pb2.LayerParameter, place: Place, state: caffe_pb2.NetState) -> bool:
     if spec.include and spec.exclude:
         raise place.at("exclude", 0).error(f"layer `{spec.name}` has both `include` and `exclude`")
     if spec.include:
