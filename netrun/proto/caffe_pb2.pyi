@@ -490,19 +490,27 @@ class TransformationParameter(_message.Message):
     def __init__(self, scale: _Optional[float] = ..., mirror: _Optional[bool] = ..., crop_size: _Optional[int] = ..., mean_file: _Optional[str] = ..., mean_value: _Optional[_Iterable[float]] = ..., force_color: _Optional[bool] = ..., force_gray: _Optional[bool] = ..., flow: _Optional[bool] = ...) -> None: ...
 
 class DataParameter(_message.Message):
-    __slots__ = ("source", "batch_size", "backend", "label_source", "shuffle", "prefetch", "scale", "mean_file", "crop_size", "mirror", "rand_skip", "force_encoded_color")
+    __slots__ = ("source", "batch_size", "backend", "label_source", "holdout", "channels", "height", "width", "class_name", "column", "shuffle", "prefetch", "scale", "mean_file", "crop_size", "mirror", "rand_skip", "force_encoded_color")
     class DB(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         LEVELDB: _ClassVar[DataParameter.DB]
         LMDB: _ClassVar[DataParameter.DB]
         IDX: _ClassVar[DataParameter.DB]
+        AUTO: _ClassVar[DataParameter.DB]
     LEVELDB: DataParameter.DB
     LMDB: DataParameter.DB
     IDX: DataParameter.DB
+    AUTO: DataParameter.DB
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     LABEL_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    HOLDOUT_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
     PREFETCH_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
@@ -515,6 +523,12 @@ class DataParameter(_message.Message):
     batch_size: int
     backend: DataParameter.DB
     label_source: str
+    holdout: float
+    channels: int
+    height: int
+    width: int
+    class_name: _containers.RepeatedScalarFieldContainer[str]
+    column: _containers.RepeatedScalarFieldContainer[str]
     shuffle: bool
     prefetch: int
     scale: float
@@ -523,7 +537,7 @@ class DataParameter(_message.Message):
     mirror: bool
     rand_skip: int
     force_encoded_color: bool
-    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., backend: _Optional[_Union[DataParameter.DB, str]] = ..., label_source: _Optional[str] = ..., shuffle: _Optional[bool] = ..., prefetch: _Optional[int] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., rand_skip: _Optional[int] = ..., force_encoded_color: _Optional[bool] = ...) -> None: ...
+    def __init__(self, source: _Optional[str] = ..., batch_size: _Optional[int] = ..., backend: _Optional[_Union[DataParameter.DB, str]] = ..., label_source: _Optional[str] = ..., holdout: _Optional[float] = ..., channels: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., class_name: _Optional[_Iterable[str]] = ..., column: _Optional[_Iterable[str]] = ..., shuffle: _Optional[bool] = ..., prefetch: _Optional[int] = ..., scale: _Optional[float] = ..., mean_file: _Optional[str] = ..., crop_size: _Optional[int] = ..., mirror: _Optional[bool] = ..., rand_skip: _Optional[int] = ..., force_encoded_color: _Optional[bool] = ...) -> None: ...
 
 class DummyDataParameter(_message.Message):
     __slots__ = ("data_filler", "shape", "num", "channels", "height", "width")
