@@ -1,0 +1,1 @@
+from fake_gpu.kernels import CompileException

@@ -1,0 +1,1 @@
+from fake_gpu.memory import MemoryPointer, OutOfMemoryError
