@@ -6,8 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from netrun.blob import Blob, describe_shape
-from netrun.cell import Shape
+from netrun.cell import Cell, Shape, collect
 from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.proto import caffe_pb2
@@ -83,6 +85,21 @@ class BaseLayer:
             raise self.error(f"needs a finite `{name}`", block, name)
         return number
 
+    def pair(self, block: str, both: str | None, stem: str) -> list[str]:
+        """Name the fields that give a setting for rows and columns, or none if it is absent.
+
+        They are `stem_h` and `stem_w`, or else twice the field `both`.
+        """
+        given, names = getattr(self.spec, block).HasField, [f"{stem}_h", f"{stem}_w"]
+        spelled = list(filter(given, names))
+        if both and given(both):
+            if spelled:
+                raise self.error(f"sets both `{both}` and `{spelled[0]}`", block, spelled[0])
+            return [both, both]
+        if len(spelled) == 1:
+            raise self.error(f"needs both `{names[0]}` and `{names[1]}`", block, spelled[0])
+        return spelled
+
     def axis(self, axis: int, shape: Shape, *at: str | int) -> int:
         """Return `axis` counted from the front of `shape`. It was set by the field `at`."""
         if not -len(shape) <= axis < len(shape):
@@ -120,6 +137,19 @@ class HostLayer(BaseLayer):
     ) -> None:
         """Write the diffs of the bottoms that ask for one, and add to those of the params."""
 
+    def refuse_in_place(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        for number, blob in enumerate(top):
+            if blob in bottom:
+                help = "give the top a name of its own"
+                raise self.error("cannot work in place", "top", number, help=help)
+
     def overrides(self, *methods: str) -> bool:
         """Whether any of these methods does something. A pass need not stop for the others."""
         return any(getattr(type(self), name) is not getattr(HostLayer, name) for name in methods)
+
+
+def contents(cell: Cell) -> np.ndarray:
+    """Return a cell's array for a host layer to read, which passes write from now on."""
+    if cell.debtor is not None or cell.source is not None:
+        collect([cell])
+    return cell.read()

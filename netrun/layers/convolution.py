@@ -25,7 +25,7 @@ def convolution(layer: CompiledLayer, x: Value, *others: Value) -> list[Value]:
     A size becomes (size + 2 pad - reach) / stride + 1, rounded down, where the filter's reach is
     dilation (kernel - 1) + 1. The filters are shaped (out, in / group, kernel...).
     """
-    return convolve(layer, (x, *others), _window(layer, x))
+    return convolve(layer, (x, *others), window_of(layer, x))
 
 
 @register_layer("Deconvolution", tops=(1, MANY))
@@ -35,13 +35,13 @@ def deconvolution(layer: CompiledLayer, x: Value, *others: Value) -> list[Value]
     A size becomes stride (size - 1) + dilation (kernel - 1) + 1 - 2 pad. The filters are shaped
     (in, out / group, kernel...).
     """
-    return convolve(layer, (x, *others), _window(layer, x), transposed=True)
+    return convolve(layer, (x, *others), window_of(layer, x), transposed=True)
 
 
 @register_layer("Im2col")
 def im2col(layer: CompiledLayer, x: Value) -> Value:
     """Lays out each window that a Convolution would see along the channel axis."""
-    window = _window(layer, x)
+    window = window_of(layer, x)
     first = x.ndim - len(window.kernel)
     counts = window.whole_windows(layer, BLOCK, x.shape[first:])
     patches = window.slide(x, counts)
@@ -103,7 +103,7 @@ def _product(
     return contract(x.at(*source), w.at(g * width + k, c, *taps), target, shape)
 
 
-def _window(layer: CompiledLayer, x: Value) -> Geometry:
+def window_of(layer: CompiledLayer, x: Value) -> Geometry:
     axis = layer.axis(layer.spec.convolution_param.axis, x.shape, BLOCK, "axis")
     return Geometry.read(layer, BLOCK, x.ndim - axis - 1)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from netrun.blob import describe_shape, shape_problem
+from netrun.blob import Blob, describe_shape, shape_problem
 from netrun.cell import Shape
 from netrun.compiler import Affine, Value, axes, reduce_sum, view
 from netrun.layers.base import BaseLayer
@@ -91,10 +91,11 @@ class Geometry:
         return reduce_sum(self.slide(x, counts, first=first), range(-len(counts), 0))
 
 
-def image_size(layer: BaseLayer, x: Value) -> Shape:
-    """Return the height and width of the layer's first bottom, which must hold images."""
-    if x.ndim != 4 or 0 in x.shape[2:]:
-        raise layer.bad_bottom(0, x.shape, "images with four axes: batch, planes, rows, columns")
+def image_size(layer: BaseLayer, x: Value | Blob, bottom: int = 0) -> Shape:
+    """Return the height and width of one of the layer's bottoms, which must hold images."""
+    if len(x.shape) != 4 or 0 in x.shape[2:]:
+        needs = "images with four axes: batch, planes, rows, columns"
+        raise layer.bad_bottom(bottom, x.shape, needs)
     return x.shape[2:]
 
 

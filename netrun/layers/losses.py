@@ -64,7 +64,7 @@ def infogain_loss(
 @register_layer("SigmoidCrossEntropyLoss", loss=True)
 def sigmoid_cross_entropy_loss(layer: CompiledLayer, scores: Value, targets: Value) -> Value:
     """The sum of -t log(p) - (1 - t) log(1 - p) for p = sigmoid(score), over the batch size."""
-    targets = _paired(layer, scores, targets)
+    targets = paired(layer, scores, targets)
     counted = not_ignored(targets, ignored_label(layer.spec.loss_param))
     entropy = scores * (ops.to_float(scores >= 0) - targets) + softplus_excess(scores)
     slope = layer.keep(ops.sigmoid(scores) - targets)
@@ -77,7 +77,7 @@ def multinomial_logistic_loss(layer: CompiledLayer, probabilities: Value, labels
     rows = _rows(probabilities)
     picked = ops.gather(rows, Labels.read(layer, rows, labels, 1).number, 1)
     floored = ops.maximum(picked, SMALLEST_PROBABILITY)
-    return _per_example(with_slope(-ops.log(floored), picked, -1 / floored))
+    return per_example(with_slope(-ops.log(floored), picked, -1 / floored))
 
 
 @register_layer("HingeLoss", loss=True)
@@ -88,14 +88,14 @@ def hinge_loss(layer: CompiledLayer, scores: Value, labels: Value) -> Value:
     """
     param, rows = layer.spec.hinge_loss_param, _rows(scores)
     shortfall = ops.relu(1 + ops.where(Labels.read(layer, rows, labels, 1).one_hot, -rows, rows))
-    return _per_example(shortfall * shortfall if param.norm == param.L2 else shortfall)
+    return per_example(shortfall * shortfall if param.norm == param.L2 else shortfall)
 
 
 @register_layer("EuclideanLoss", loss=True)
 def euclidean_loss(layer: CompiledLayer, a: Value, b: Value) -> Value:
     """The sum of (a - b)^2, over twice the batch size. Both bottoms get a gradient."""
-    difference = layer.keep(a - _paired(layer, a, b))
-    return 0.5 * _per_example(difference * difference)
+    difference = layer.keep(a - paired(layer, a, b))
+    return 0.5 * per_example(difference * difference)
 
 
 @register_layer("ContrastiveLoss", loss=True)
@@ -107,7 +107,7 @@ def contrastive_loss(layer: CompiledLayer, a: Value, b: Value, alike: Value) -> 
     param, pairs = layer.spec.contrastive_loss_param, _batch_size(a)
     if alike.size != pairs:
         raise layer.bad_bottom(2, alike.shape, f"one label for each of its {pairs} pairs")
-    difference = a - _paired(layer, a, b)
+    difference = a - paired(layer, a, b)
     squared = ops.reduce_sum(difference * difference, range(1, a.ndim)).reshape(pairs)
     if param.legacy_version:
         repulsion = ops.relu(param.margin - squared)
@@ -117,7 +117,7 @@ def contrastive_loss(layer: CompiledLayer, a: Value, b: Value, alike: Value) -> 
         # Caffe's small constant keeps the gradient finite where the two coincide.
         repulsion = with_slope(gap * gap, squared, -gap / (distance + 1e-4))
     unlike = ops.equal(ops.to_int(alike.reshape(pairs)), 0)
-    return 0.5 * _per_example(ops.where(unlike, repulsion, squared))
+    return 0.5 * per_example(ops.where(unlike, repulsion, squared))
 
 
 def _batch_size(x: Value) -> int:
@@ -128,15 +128,15 @@ def _rows(x: Value) -> Value:
     return x.reshape(_batch_size(x), math.prod(x.shape[1:]))
 
 
-def _per_example(costs: Value) -> Value:
+def per_example(costs: Value) -> Value:
     return ops.reduce_sum(costs) / max(1, _batch_size(costs))
 
 
-def _paired(layer: CompiledLayer, first: Value, second: Value) -> Value:
-    """Return the second bottom in the shape of the first."""
+def paired(layer: CompiledLayer, first: Value, second: Value, bottom: int = 1) -> Value:
+    """Return another bottom in the shape of the first."""
     if first.size != second.size or _batch_size(first) != _batch_size(second):
         needs = f"the batch size and the element count of {describe_shape(first.shape)} in both"
-        raise layer.bad_bottom(1, second.shape, f"{needs} bottoms")
+        raise layer.bad_bottom(bottom, second.shape, f"{needs} bottoms")
     return second.reshape(*first.shape)
 
 

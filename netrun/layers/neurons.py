@@ -119,7 +119,8 @@ def clip(layer: CompiledLayer, x: Value) -> Value:
 @register_layer("Dropout")
 def dropout(layer: CompiledLayer, x: Value) -> Value:
     """In training, zeroes a random share of the elements and scales the rest to keep the mean."""
-    ratio = layer.spec.dropout_param.dropout_ratio
+    param = layer.spec.dropout_param
+    ratio = param.dropout_ratio
     if not 0 <= ratio < 1:
         raise layer.error(
             f"has a dropout ratio of {ratio:g}",
@@ -127,9 +128,10 @@ def dropout(layer: CompiledLayer, x: Value) -> Value:
             "dropout_ratio",
             label="must be at least 0 and below 1",
         )
-    if not layer.training:
-        return x
-    return ops.where(layer.keep(layer.uniform(x.shape)) >= ratio, x * (1 / (1 - ratio)), 0)
+    if not (layer.training or param.sample_weights_test):
+        return x if param.scale_train else x * (1 - ratio)
+    scaled = x * (1 / (1 - ratio)) if param.scale_train else x
+    return ops.where(layer.keep(layer.uniform(x.shape)) >= ratio, scaled, 0)
 
 
 def _log_of_base(layer: CompiledLayer, block: str) -> float:

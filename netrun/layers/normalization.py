@@ -46,12 +46,12 @@ def batch_norm(layer: CompiledLayer, x: Value) -> Value:
         return (x - mean) * (1 / ops.sqrt(variance + param.eps))
 
     over, count = [0, *range(2, x.ndim)], x.size // channels
-    mean, variance = _moments(x, over)
+    mean, variance = moments(x, over)
     kept, unbiasing = param.moving_average_fraction, count / max(count - 1, 1)
     layer.update(means, kept * means + mean.reshape(channels))
     layer.update(variances, kept * variances + unbiasing * variance.reshape(channels))
     layer.update(weight, kept * weight + 1)
-    return _standardized(x, over, mean, 1 / ops.sqrt(variance + param.eps))
+    return standardized(x, over, mean, 1 / ops.sqrt(variance + param.eps))
 
 
 @register_layer("MVN")
@@ -64,13 +64,13 @@ def mean_variance_norm(layer: CompiledLayer, x: Value) -> Value:
     if layer.spec.top[0] != layer.spec.bottom[0]:
         x = x.reshape(*x.shape, *[1] * (4 - x.ndim))
     over = range(1 if param.across_channels else 2, x.ndim)
-    mean, variance = _moments(x, over)
+    mean, variance = moments(x, over)
     if not param.normalize_variance:
         return x - mean
     deviation = ops.sqrt(variance)
     # With eps outside the root, the divisor reacts this much more to the variance.
     stretch = ops.where(deviation > 0, 1 + param.eps / deviation, 0)
-    return _standardized(x, over, mean, 1 / (deviation + param.eps), ops.stop_gradient(stretch))
+    return standardized(x, over, mean, 1 / (deviation + param.eps), ops.stop_gradient(stretch))
 
 
 @register_layer("LRN")
@@ -96,14 +96,14 @@ def local_response_norm(layer: CompiledLayer, x: Value) -> Value:
     return ops.with_gradient(y, of=y + ops.stop_gradient(-param.beta * y / energy) * energy)
 
 
-def _moments(x: Value, over: Sequence[int]) -> tuple[Value, Value]:
+def moments(x: Value, over: Sequence[int]) -> tuple[Value, Value]:
     """Return the mean and the variance. Two passes, since E[x^2] - E[x]^2 can lose every digit."""
     mean = ops.reduce_mean(x, over, keepdims=True)
     centered = x - mean
     return mean, ops.reduce_mean(centered * centered, over, keepdims=True)
 
 
-def _standardized(
+def standardized(
     x: Value, over: Sequence[int], mean: Value, factor: Value, stretch: Value | float = 1
 ) -> Value:
     """Return y = (x - mean) * factor, where both are statistics of x over the axes `over`.

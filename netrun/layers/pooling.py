@@ -27,7 +27,7 @@ def pooling(layer: CompiledLayer, x: Value) -> list[Value]:
     if len(layer.spec.top) > 1 and param.pool != param.MAX:
         raise layer.error("can have a second top only with `pool: MAX`", "top", 1)
     window = _geometry(layer, sizes)
-    counts = _counts(window, sizes, round_up=param.round_mode == param.CEIL)
+    counts = _counts(window, sizes, round_up=rounds_up(layer))
     window.checked(layer, BLOCK, sizes, counts)
     return _pool(layer, param.PoolMethod.Name(param.pool), x, window, counts)
 
@@ -124,6 +124,16 @@ def _geometry(layer: CompiledLayer, sizes: Shape) -> Geometry:
     elif any(pad >= size for pad, size in zip(window.pad, window.kernel, strict=True)):
         raise layer.error("needs a padding that is smaller than its kernel", BLOCK, "pad")
     return window
+
+
+def rounds_up(layer: CompiledLayer) -> bool:
+    """Whether a last window that overhangs the padded plane is kept."""
+    param = layer.spec.pooling_param
+    if not param.HasField("ceil_mode"):
+        return param.round_mode == param.CEIL
+    if param.HasField("round_mode") and param.ceil_mode != (param.round_mode == param.CEIL):
+        raise layer.error("has a `ceil_mode` that contradicts its `round_mode`", BLOCK, "ceil_mode")
+    return param.ceil_mode
 
 
 def _counts(window: Geometry, sizes: Shape, round_up: bool) -> Shape:

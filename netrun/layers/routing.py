@@ -95,17 +95,6 @@ def crop(layer: CompiledLayer, x: Value, reference: Value) -> Value:
     return x
 
 
-@register_layer("Permute")
-def permute(layer: CompiledLayer, x: Value) -> Value:
-    """Puts the axes in another order: axis i of the top is axis `order[i]` of the bottom."""
-    order = list(layer.spec.permute_param.order)
-    for number, axis in enumerate(order):
-        at = ("permute_param", "order", number)
-        if layer.axis(axis, x.shape, *at) in order[:number]:
-            raise layer.error(f"has axis {axis} twice in its `order`", *at)
-    return ops.transpose(x, [*order, *(axis for axis in range(x.ndim) if axis not in order)])
-
-
 @register_layer("Flatten")
 class Flatten(CompiledLayer):
     """Merges the axes from `axis` to `end_axis` into one."""

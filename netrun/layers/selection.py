@@ -9,10 +9,9 @@ import numpy as np
 
 from netrun import compiler as ops
 from netrun.blob import Blob
-from netrun.cell import Cell, collect
 from netrun.compiler import Value
 from netrun.layers.arithmetic import lined_up
-from netrun.layers.base import MANY, HostLayer
+from netrun.layers.base import MANY, HostLayer, contents
 from netrun.layers.compiled import CompiledLayer
 from netrun.layers.labels import checked_indices
 from netrun.layers.registry import register_layer
@@ -55,10 +54,7 @@ class Filter(HostLayer):
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         if len(top) != len(bottom) - 1:
             raise self.error("needs one top for each bottom but the last", "top", 0)
-        for number, blob in enumerate(top):
-            if blob is bottom[number]:
-                help = "give the top a name of its own"
-                raise self.error("cannot work in place", "top", number, help=help)
+        self.refuse_in_place(bottom, top)
         # There is no data while the net is built, and the layers above get the whole batch.
         self._kept = np.arange(bottom[-1].count)
         self._has_data = False
@@ -70,7 +66,7 @@ class Filter(HostLayer):
             needs = "a last bottom with one number for each example"
             raise self.bad_bottom(len(top), selector.shape, needs)
         if self._has_data:
-            self._kept = _contents(selector.data_cell).nonzero()[0]
+            self._kept = contents(selector.data_cell).nonzero()[0]
         self._has_data = True
         for number, blob in enumerate(top):
             shape = bottom[number].shape
@@ -82,7 +78,7 @@ class Filter(HostLayer):
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         for source, blob in zip(bottom, top, strict=False):
             # With any other mode, `take` would go through a copy.
-            _contents(source.data_cell).take(self._kept, 0, blob.data_cell.overwrite(), "clip")
+            contents(source.data_cell).take(self._kept, 0, blob.data_cell.overwrite(), "clip")
 
     def backward(
         self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]
@@ -92,13 +88,7 @@ class Filter(HostLayer):
                 diff = source.diff_cell.overwrite()
                 # As bytes, because that is a memset and filling with floats is not.
                 diff.view(np.uint8).fill(0)
-                diff[self._kept] = _contents(blob.diff_cell)
-
-
-def _contents(cell: Cell) -> np.ndarray:
-    if cell.debtor is not None or cell.source is not None:
-        collect([cell])
-    return cell.read()
+                diff[self._kept] = contents(blob.diff_cell)
 
 
 def _largest(layer: CompiledLayer, x: Value, axis: int) -> tuple[Value, Value]:
