@@ -1,6 +1,8 @@
 """The stand-in computes what a GPU computes, and catches the faults that are planted here."""
 
 import ctypes
+import subprocess
+import sys
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
 
 import numpy as np
@@ -218,3 +220,18 @@ def test_cudnn_convolves(gpu, wanted):
     workspace = gpu.empty(graph.get_workspace_size(), "uint8")
     graph.execute({tensors[t]: arrays[t].data.ptr for t in "xwy"}, workspace.data.ptr, handle)
     assert_allclose(arrays[wanted].get(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("knob", "status"), [("wrong_plans", 0), ("no_plans", 15)])
+def test_plans_can_be_spoilt(gpu, standin, knob, status):
+    right = square(gpu)[1]
+    setattr(standin, knob, 1)
+    returned, product = square(gpu)
+    assert returned == status
+    assert not np.allclose(product, right)
+
+
+def test_a_child_process_runs_on_the_standin_with_its_own_knobs(standin, monkeypatch):
+    monkeypatch.setenv("STANDIN_KNOBS", '{"devices": 3}')
+    script = "import cupy; print(cupy.cuda.runtime.getDeviceCount())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3\n"

@@ -7,7 +7,7 @@ import numpy as np
 from fake_gpu import current_device, machine, require, require_device, to_tf32
 from fake_gpu.convolution import convolve, output_shape
 from fake_gpu.memory import POISON, bytes_at, floats_at
-from fake_gpu.streams import queue_of
+from fake_gpu.streams import Lifetime, queue_of
 
 if "cudnn" in machine.missing_libraries:
     raise ImportError("libcudnn.so.9: cannot open shared object file")
@@ -194,7 +194,7 @@ class pygraph:
             views["xwy".index(wanted)][...] = machine.plan_result(index, result)
 
         machine.library_calls += 1
-        queue_of(handle.stream).submit(work, blocks)
+        queue_of(handle.stream).submit(work, [*blocks, Lifetime(self)])
 
 
 def _address(data):

@@ -76,7 +76,7 @@ def update(function, *args):
     operands = _unwrap(args, blocks)
     machine.array_operations += 1
 
-    def work(blocks=blocks):
+    def work():
         with np.errstate(all="ignore"):
             function(*operands)
 
@@ -248,9 +248,15 @@ class ufunc:
         return out
 
     def at(self, a, indices, b=None):
+        """Positions out of range wrap around, where NumPy raises."""
         if a.dtype.char not in "ilILefd":
             raise TypeError(f"cupy.add.at does not support {a.dtype}")
-        update(self._function.at, a, indices, b)
+
+        def scatter(a, indices, b):
+            wrapped = tuple(entry % size for entry, size in zip(indices, a.shape, strict=False))
+            self._function.at(a, wrapped, b)
+
+        update(scatter, a, indices if isinstance(indices, tuple) else (indices,), b)
 
 
 def _add_operator(name, function):
@@ -269,14 +275,29 @@ def _reduction(function):
 
 
 _ARITHMETIC = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
-    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-    "lshift": np.left_shift, "rshift": np.right_shift,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
 }
 _OTHERS = {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
-    "eq": np.equal, "ne": np.not_equal, "neg": np.negative, "abs": np.abs, "invert": np.invert,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "abs": np.abs,
+    "invert": np.invert,
 }
 for _name, _function in (_ARITHMETIC | _OTHERS).items():
     _add_operator(_name, _function)

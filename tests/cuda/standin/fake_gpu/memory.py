@@ -159,7 +159,7 @@ def _host_bytes(address, size):
 
 
 def _copy(queue, target, source, *blocks):
-    queue.submit(lambda blocks=blocks: np.copyto(target, source), blocks)
+    queue.submit(lambda: np.copyto(target, source), blocks)
 
 
 def upload(target, source, size, queue):

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import weakref
 from collections import deque
 
 from fake_gpu import current_device, machine, require, require_device, thread
@@ -36,7 +37,7 @@ class Queue:
         with _lock:
             for other in self._ordered_with():
                 self.follow(other, other.end)
-            self.waiting.append(work)
+            self.waiting.append(lambda alive=blocks: work())
             self.run_until(self.end - LONGEST_QUEUE)
 
     def _ordered_with(self):
@@ -174,6 +175,17 @@ class Event:
         machine.host_waits += not self.done
 
 
+class Lifetime:
+    """Stands among a graph's blocks for another object that the graph needs alive."""
+
+    def __init__(self, owner):
+        self._owner, self.device = weakref.ref(owner), current_device()
+
+    @property
+    def freed(self):
+        return self._owner() is None
+
+
 class _Capture:
     def __init__(self):
         self.work, self.blocks = [], set()
@@ -187,6 +199,8 @@ class Graph:
         capture, queue = self._capture, queue_for(stream)
         require_device(self._device, "a graph")
         queue.refuse_in_capture("launching a graph")
-        require(not any(block.freed for block in capture.blocks), "a graph uses freed memory")
+        require(
+            not any(block.freed for block in capture.blocks), "a graph uses freed memory or plans"
+        )
         machine.graph_launches += 1
         queue.submit(lambda: [work() for work in capture.work])
