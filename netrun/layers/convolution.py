@@ -79,14 +79,14 @@ def convolve(
     else:
         shape = (*x.shape[:axis], planes, *window.whole_windows(layer, BLOCK, sizes))
         w = weights((planes, channels // groups, *window.kernel), "weight_filler")
-    tops = [_product(bottom, w, shape, window, groups, transposed) for bottom in bottoms]
+    tops = [window_product(bottom, w, shape, window, groups, transposed) for bottom in bottoms]
     if not param.bias_term:
         return tops
     bias = weights((planes,), "bias_filler")
     return [y + lined_up(bias, axis, y) for y in tops]
 
 
-def _product(
+def window_product(
     x: Value, w: Value, shape: Shape, window: Geometry, groups: int, transposed: bool
 ) -> Value:
     """Pair each place with the pixels in its window. Transposed, the places are those of x."""
