@@ -3,6 +3,7 @@
 import numpy as np
 
 _sequence = np.random.SeedSequence()
+_rank = 0
 
 
 def set_random_seed(seed: int) -> None:
@@ -11,6 +12,12 @@ def set_random_seed(seed: int) -> None:
     _sequence = np.random.SeedSequence(int(seed) % 2**64)
 
 
+def set_rank(rank: int) -> None:
+    """Make the same seed give other streams on each rank. Those of rank 0 are a lone process's."""
+    global _rank
+    _rank = rank
+
+
 def new_generator() -> np.random.Generator:
     """Return a stream that is independent of all others, so that its use shifts none of them."""
-    return np.random.default_rng(_sequence.spawn(1)[0])
+    return np.random.Generator(np.random.PCG64(_sequence.spawn(1)[0]).jumped(_rank))

@@ -28,6 +28,21 @@ class Bookmark(NamedTuple):
     transform_seed: int
 
 
+class Shard(NamedTuple):
+    """The part of a feed that one of several ranks reads."""
+
+    rank: int = 0
+    ranks: int = 1
+    consecutive: bool = False
+    """Whether it reads on from a place of its own. Otherwise the ranks take records in turn."""
+
+
+class _Request(NamedTuple):
+    position: int
+    records: int
+    stride: int
+
+
 class Loader(ABC):
     """Turns record numbers into a batch."""
 
@@ -50,15 +65,16 @@ class Feed:
     """Batches of records: the cursor chooses them and the loader reads them.
 
     `batch_size` may be set to any positive number between batches, for example to end a pass
-    exactly on the last record. So may the cursor's position.
+    exactly on the last record. So may the cursor's position, which counts the records of all ranks.
     """
 
     def __init__(self, loader: Loader, cursor: Cursor, batch_size: int) -> None:
         self.cursor = cursor
         self.batch_size = batch_size
-        self._loader = loader
+        self.loader = loader
+        self.shard = Shard()
         self._prefetcher = Prefetcher(partial(_load, loader, cursor))
-        self._request: tuple[int, int] | None = None
+        self._request: _Request | None = None
         self._batch: Batch = []
 
     @property
@@ -68,12 +84,12 @@ class Feed:
 
     @property
     def bookmark(self) -> Bookmark:
-        return Bookmark(self.cursor.position, self.cursor.seed, self._loader.seed)
+        return Bookmark(self.cursor.position, self.cursor.seed, self.loader.seed)
 
     def go_to(self, bookmark: Bookmark) -> None:
         self._prefetcher.clear()
         self._request = None
-        self.cursor.position, self.cursor.seed, self._loader.seed = bookmark
+        self.cursor.position, self.cursor.seed, self.loader.seed = bookmark
 
     def shapes(self) -> list[tuple[int, ...]]:
         """Return the shape of each top in the next batch."""
@@ -87,22 +103,29 @@ class Feed:
         for array, values in zip(arrays, self._next_batch(), strict=True):
             array[...] = values
         self._request, self._batch = None, []
-        self.cursor.position += self.batch_size
-        if ahead := self._loader.batches_ahead(self.batch_size):
-            position, size = self.cursor.position, self.batch_size
-            self._prefetcher.expect([(position + n * size, size) for n in range(ahead)])
+        self.cursor.position += self.batch_size * self.shard.ranks
+        if ahead := self.loader.batches_ahead(self.batch_size):
+            self._prefetcher.expect([self._request_after(n) for n in range(ahead)])
 
     def rewind(self) -> None:
         """Go back to the first record of the first pass."""
         self.cursor.position = 0
 
     def _next_batch(self) -> Batch:
-        request = (self.cursor.position, self.batch_size)
+        request = self._request_after(0)
         if request != self._request:
             self._batch, self._request = self._prefetcher.get(request), request
         return self._batch
 
+    def _request_after(self, batches: int) -> _Request:
+        (rank, ranks, consecutive), size = self.shard, self.batch_size
+        position = self.cursor.position + batches * size * ranks
+        if ranks == 1 or not consecutive:
+            return _Request(position + rank, size, ranks)
+        first_batch = -(-self.size // size) * rank // ranks
+        return _Request((first_batch + position // (size * ranks)) * size, size, 1)
 
-def _load(loader: Loader, cursor: Cursor, request: tuple[int, int]) -> Batch:
-    position, count = request
-    return loader.load(cursor.records(position, count), position)
+
+def _load(loader: Loader, cursor: Cursor, request: _Request) -> Batch:
+    position, count, stride = request
+    return loader.load(cursor.records(position, (count - 1) * stride + 1)[::stride], position)

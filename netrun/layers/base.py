@@ -12,6 +12,7 @@ from netrun.blob import Blob, describe_shape
 from netrun.cell import Cell, Shape, collect
 from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
+from netrun.formats.registered import read_block
 from netrun.proto import caffe_pb2
 
 MANY = 2**31
@@ -29,6 +30,10 @@ class BaseLayer:
     """Whether the tops are the bottom itself, so that a write to one shows in all."""
     only_reshapes: ClassVar[bool] = False
     """Whether the top's data and diff are the bottom's in another shape."""
+    own_block: ClassVar[str | None] = None
+    """The name of the block of settings that was registered with the type."""
+    rank, ranks = 0, 1
+    """Which of how many processes that train together this copy of the layer is in."""
 
     def __init__(self, spec: caffe_pb2.LayerParameter, place: Place) -> None:
         self.spec, self.place = spec, place
@@ -36,6 +41,11 @@ class BaseLayer:
         self.blobs: list[Blob] = []
         self.statistics: set[int] = set()
         """The numbers of the blobs that the layer maintains itself, and no solver may change."""
+        if self.own_block is not None:
+            try:
+                self.param: Any = read_block(spec, self.own_block)
+            except NetrunError as error:
+                raise self.error(error.message, self.own_block) from None
 
     def __repr__(self) -> str:
         return f"<{self.type} layer {self.name!r}>"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -117,13 +118,16 @@ class MemoryData(HostLayer):
         if self._arrays is None:
             raise self.error("has no data yet", help="call `net.set_input_arrays(data, labels)`")
         batch_size = self._shape[0]
-        start = self._batches * batch_size % len(self._arrays[0])
+        batches = len(self._arrays[0]) // batch_size
+        # Ranks change places each epoch, so nothing is skipped if each has arrays of its own.
+        turn = (self.rank + self._batches // math.lcm(batches, self.ranks)) % self.ranks
+        start = (self._batches + turn) % batches * batch_size
         # As in Caffe, the labels gain their three axes of 1 on the first pass.
         shapes = (self._shape, (batch_size, 1, 1, 1))
         for blob, array, shape in zip(top, self._arrays, shapes, strict=True):
             blob.reshape(*shape)
             blob.data_cell.overwrite()[...] = array[start : start + batch_size].reshape(shape)
-        self._batches += 1
+        self._batches += self.ranks
 
     def progress(self) -> Mapping[str, Any]:
         return {"batches": self._batches}

@@ -33,6 +33,8 @@ class HDF5Output(HostLayer):
             blob.data_cell.need()
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
+        if self.rank:
+            return
         # Caffe writes four axes, however few the blob has.
         shapes = [blob.shape + (1,) * (4 - len(blob.shape)) for blob in bottom]
         arrays = [b.data_cell.read().reshape(s) for b, s in zip(bottom, shapes, strict=True)]

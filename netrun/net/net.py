@@ -30,6 +30,13 @@ PathLike = str | bytes | os.PathLike[str]
 """Scripts that began on Python 2 often encode their paths."""
 
 
+class IdleHook:
+    """A hook that scripts install for what netrun does unasked. No pass stops to call it."""
+
+    def __call__(self, layer: int = 0) -> None:
+        pass
+
+
 class Net:
     """A net built from a prototxt: `Net(file, phase, level=0, stages=None, weights=None)`.
 
@@ -214,7 +221,8 @@ class Net:
         self._add_hook(self.assembly.backward_hooks.before, hook)
 
     def after_backward(self, hook: Hook) -> None:
-        self._add_hook(self.assembly.backward_hooks.after, hook)
+        if not isinstance(hook, IdleHook):
+            self._add_hook(self.assembly.backward_hooks.after, hook)
 
     def reshape(self) -> None:
         """Give every blob the shape that follows from the inputs. `forward` does so by itself."""

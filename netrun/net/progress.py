@@ -10,12 +10,16 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
 from netrun.errors import NetrunError
 from netrun.layers.base import BaseLayer
+from netrun.layers.generated_data import MemoryData
+from netrun.layers.inputs import FeedLayer
+from netrun.layers.recurrent import RecurrentLayer
 from netrun.net.assembly import Assembly
 from netrun.proto.caffe_pb2 import SolverState
 
@@ -26,13 +30,21 @@ VERSION = 1
 Saved = dict[str, np.ndarray]
 
 
-def store(nets: Sequence[Assembly], state: SolverState) -> None:
-    """Put the progress of the nets' layers into `state`."""
-    arrays = {
-        prefix + name: value
+def collect(nets: Sequence[Assembly], rank: int) -> Saved:
+    """Return the progress of the nets' layers, less what rank 0 holds for all ranks."""
+    return {
+        _folder(rank) + prefix + name: value
         for prefix, layer in _layers(nets)
+        if rank == 0 or not _is_common(layer)
         for name, value in layer.progress().items()
     }
+
+
+def store(ranks: Sequence[Saved], state: SolverState) -> None:
+    """Put what `collect` returned on each rank into `state`."""
+    arrays: dict[str, Any] = {name: value for saved in ranks for name, value in saved.items()}
+    if len(ranks) > 1:
+        arrays["ranks"] = len(ranks)
     stream = io.BytesIO()
     np.savez(stream, **arrays)
     state.progress, state.progress_version = stream.getvalue(), VERSION
@@ -56,15 +68,31 @@ def unpack(state: SolverState, path: Path) -> Saved | None:
         ) from None
 
 
-def resume(nets: Sequence[Assembly], saved: Saved) -> None:
+def resume(nets: Sequence[Assembly], saved: Saved, rank: int, ranks: int) -> None:
     """Give each layer its progress. One that the saved run lacked stays as it is."""
+    saved_ranks = int(saved.get("ranks", 1))
+    if saved_ranks != ranks:
+        log.info("The number of ranks changes from %d to %d.", saved_ranks, ranks)
     for prefix, layer in _layers(nets):
+        owner = 0 if _is_common(layer) else rank
+        # Among other ranks, a recurrent state would meet other streams.
+        if owner >= saved_ranks or (saved_ranks != ranks and isinstance(layer, RecurrentLayer)):
+            continue
         present = layer.progress()
-        found = {name: saved.get(prefix + name) for name in present}
+        found = {name: saved.get(_folder(owner) + prefix + name) for name in present}
         if all(_alike(found[name], np.asarray(present[name])) for name in present):
             layer.resume(found)
         else:
             log.warning("Layer `%s` is not as in the saved run, so it starts afresh.", layer.name)
+
+
+def _is_common(layer: BaseLayer) -> bool:
+    """A position in the data counts the records of all ranks, so it suits any number of them."""
+    return isinstance(layer, FeedLayer | MemoryData)
+
+
+def _folder(rank: int) -> str:
+    return f"rank{rank}/" if rank else ""
 
 
 def _alike(saved: np.ndarray | None, present: np.ndarray) -> bool:

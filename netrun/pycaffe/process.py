@@ -7,8 +7,12 @@ import os
 import sys
 import time
 
-from netrun import logs
+from netrun import devices, logs
 from netrun.errors import NetrunError
+from netrun.net.net import IdleHook
+from netrun.parallel import ALONE, adopt, current_team, nccl
+from netrun.parallel.launch import launched_ranks
+from netrun.solver import Solver
 
 
 class Timer:
@@ -20,10 +24,12 @@ class Timer:
 
     def start(self) -> None:
         if self._started is None:
+            devices.wait()
             self._started = time.perf_counter()
 
     def stop(self) -> None:
         if self._started is not None:
+            devices.wait()
             self._seconds, self._started = time.perf_counter() - self._started, None
 
     @property
@@ -65,44 +71,50 @@ def log(message: str) -> None:
 
 
 def solver_count() -> int:
-    return 1
+    """Return the number of ranks that train together."""
+    return current_team().size
 
 
 def solver_rank() -> int:
-    return 0
+    return current_team().rank
 
 
 def set_solver_count(count: int) -> None:
-    if count != solver_count():
-        raise _alone(f"use {count} solvers")
+    """Say how many processes `NCCL` will join. 1 makes a process under `mpiexec` train alone."""
+    if count < 1:
+        raise NetrunError(f"cannot train with {count} solvers")
+    if count == 1:
+        adopt(ALONE)
+    elif count != solver_count():
+        adopt(nccl.NcclTeam(solver_rank(), count))
 
 
 def set_solver_rank(rank: int) -> None:
     if rank != solver_rank():
-        raise _alone(f"be the solver of rank {rank}")
+        adopt(nccl.NcclTeam(rank, solver_count()))
 
 
 def set_multiprocess(value: bool) -> None:
-    """Say whether each solver has a process of its own, which with one solver changes nothing."""
+    """Say whether each solver has a process of its own. In netrun it always has."""
 
 
 def has_nccl() -> bool:
-    return False
+    return nccl.is_available()
 
 
-class NCCL:
-    """Joins solvers on several GPUs, where `has_nccl()` holds."""
+class NCCL(IdleHook):
+    """Joins the solvers of processes that a script has started. `mpiexec` has joined its own."""
 
-    def __init__(self, solver: object, uid: bytes) -> None:
-        raise _alone("use NCCL")
+    def __init__(self, solver: Solver, uid: bytes) -> None:
+        self._solver = solver
+        if isinstance(solver.team, nccl.NcclTeam) and not solver.team.is_connected:
+            solver.team.connect(uid, solver.net.assembly.device)
 
     @staticmethod
     def new_uid() -> bytes:
-        raise _alone("use NCCL")
+        """Return what every process of one group must pass as `uid`."""
+        return b"" if launched_ranks() > 1 and not has_nccl() else nccl.new_uid()
 
-
-def _alone(action: str) -> NetrunError:
-    return NetrunError(
-        f"cannot {action}: netrun trains with one solver in one process",
-        help="`iter_size: n` in the solver gives the batch of n solvers",
-    )
+    def bcast(self) -> None:
+        """Give every solver the weights of the first."""
+        self._solver.synchronize()

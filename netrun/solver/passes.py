@@ -12,6 +12,7 @@ from netrun.layers.compiled import Check
 from netrun.net.assembly import Assembly
 from netrun.net.pipeline import Step, Traced
 from netrun.net.tracer import Tracer
+from netrun.parallel.exchange import Exchange
 from netrun.solver import divergence, report
 from netrun.solver.update import Update
 
@@ -23,13 +24,18 @@ class Passes:
         self._net, self._update = net, update
         self._loss = Cell((), "internal")
         self._loss.need()
+        self.exchange: Exchange | None = None
+        """Set where there are other ranks. The losses stay this rank's own."""
 
     def whole_iteration(self, observable: bool, wait: bool) -> float | None:
         """Find the gradients and apply them in one pipeline, in which they need not be stored.
 
         Without `wait`, a GPU is left to it and there is no loss.
         """
-        self._net.pipeline((self, "iteration"), self._iteration_steps).run(observable, wait)
+        if self.exchange is None:
+            self._net.pipeline((self, "iteration"), self._iteration_steps).run(observable, wait)
+        else:
+            self._iterate_together(self.exchange, observable)
         return float(self._loss.read()) if wait else None
 
     def add_gradients(self, observable: bool) -> float:
@@ -38,11 +44,28 @@ class Passes:
     def add_gradients_with_debug_info(self) -> float:
         return self._run("debug", self._debug_steps)
 
+    def average_gradients(self) -> None:
+        if self.exchange is not None:
+            self.exchange.average_gradients()
+
     def apply_gradients(self) -> None:
         self._run("update", lambda: [Traced(self._update.trace)])
 
     def forward(self) -> float:
-        return self._run("forward", self._forward_steps)
+        loss = self._run("forward", self._forward_steps)
+        if self.exchange is not None:
+            self.exchange.average_statistics()
+        return loss
+
+    def _iterate_together(self, exchange: Exchange, observable: bool) -> None:
+        """A rank whose pass fails never sends its last bucket, so no rank gets to the update."""
+        # Two pipelines, because only the last stretch of each can go unobserved.
+        self._net.pipeline(
+            (exchange, "backward"), lambda: [*self._forward_steps(), *exchange.backward_steps()]
+        ).run(observable)
+        exchange.finish_backward()
+        update = [Traced(exchange.trace_unpacking), Traced(self._update.trace)]
+        self._net.pipeline((exchange, "update"), lambda: update).run(observable)
 
     def _run(self, name: str, steps: Callable[[], list[Step]], observable: bool = True) -> float:
         self._net.pipeline((self, name), steps).run(observable)

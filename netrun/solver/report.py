@@ -9,10 +9,10 @@ import time
 import numpy as np
 
 from netrun.cell import Cell
-from netrun.logs import log
+from netrun.logs import NOTICE, log
 from netrun.net.assembly import Assembly
 from netrun.net.node import Node
-from netrun.solver.scores import Evaluation, Score, latest_scores
+from netrun.solver.scores import Evaluation, Score, feeds, latest_scores
 
 
 class Display:
@@ -29,6 +29,12 @@ class Display:
             speed = f"{done / (seconds or 1):g} iter/s, {seconds:g}s/{interval} iters"
             log.info("Iteration %d (%s), loss = %g", iteration, speed, loss)
             _outputs("Train", latest_scores(net))
+
+
+def ranks(net: Assembly, count: int, iter_size: int) -> None:
+    batches = [feed.batch_size * count * iter_size for feed in feeds(net)]
+    effect = f"The effective batch size is {batches[0]}." if batches else "Each takes a batch."
+    log.log(NOTICE, "Training on %d ranks. %s", count, effect)
 
 
 def test(evaluation: Evaluation, with_loss: bool) -> None:

@@ -11,9 +11,11 @@ import numpy as np
 
 from netrun.data import Feed
 from netrun.errors import NetrunError
-from netrun.layers.inputs import FeedLayer
 from netrun.logs import log
 from netrun.net.assembly import Assembly
+from netrun.parallel import ALONE, Team
+from netrun.parallel.shards import feeds as feeds
+from netrun.parallel.shards import own_test_batches
 
 DEFAULT_BATCHES = 50
 """The length of `caffe test`, which also serves for data whose size is not known."""
@@ -39,45 +41,43 @@ class Evaluation:
     loss: float
 
 
-def feeds(net: Assembly) -> list[Feed]:
-    return [node.layer.feed for node in net.nodes if isinstance(node.layer, FeedLayer)]
-
-
 def latest_scores(net: Assembly) -> list[Score]:
     """Return the outputs of the net's last forward pass."""
     return _scores(net, {name: net.blobs[name].data_cell.read() for name in net.outputs})
 
 
 def evaluate(
-    net: Assembly, batches: int | None = None, after_batch: Callable[[int], None] = lambda n: None
+    net: Assembly,
+    batches: int | None = None,
+    after_batch: Callable[[int], None] = lambda n: None,
+    team: Team = ALONE,
+    after_turn: Callable[[], None] = lambda: None,
 ) -> Evaluation:
     """Run `batches` forward passes, or else as many as show each record exactly once.
 
-    `after_batch` gets each batch's number, and may read the net's outputs.
+    The team's ranks divide them. `after_batch` gets the number of each that this rank runs, and
+    may read the net's outputs. `after_turn` is called equally often on all ranks.
     """
-    last = len(net.nodes) - 1
     means, loss = {name: _Mean() for name in net.outputs}, _Mean()
     sources = feeds(net) if batches is None else []
-    with _batch_sizes(sources, DEFAULT_BATCHES if batches is None else batches) as sizes:
-        for number, size in enumerate(sizes):
-            for feed in sources:
-                feed.batch_size = size
-            forward = net.pipeline(f"forward 0 {last}", net.forward_steps)
-            try:
-                forward.run(observable=number == len(sizes) - 1)
-            except NetrunError as error:
-                if size != sizes[0]:
-                    error.help = (
-                        f"the test set ends with a batch of {size}. If the net needs whole "
-                        "batches, choose a `batch_size` that divides the set, or set `test_iter`"
-                    )
-                raise
-            for name, mean in means.items():
-                mean.add(net.blobs[name].data_cell.read(), size)
-            loss.add(np.array(net.loss()), size)
-            after_batch(number)
-    outputs = {name: mean.values() for name, mean in means.items()}
-    return Evaluation(_scores(net, outputs), float(loss.values().sum()))
+    with (
+        _batch_sizes(sources, DEFAULT_BATCHES if batches is None else batches) as sizes,
+        own_test_batches(net, team, len(sizes)) as turns,
+    ):
+        last = max(filter(None, turns), default=0)
+        for number in turns:
+            if number is not None:
+                size = sizes[number]
+                for feed in sources:
+                    feed.batch_size = size
+                _forward(net, number == last, short_size=size if size != sizes[0] else None)
+                for name, mean in means.items():
+                    mean.add(net.blobs[name].data_cell.read(), size)
+                loss.add(np.array(net.loss()), size)
+                after_batch(number)
+            after_turn()
+    outputs = {name: mean.over(team) for name, mean in means.items()}
+    return Evaluation(_scores(net, outputs), float(loss.over(team).sum()))
 
 
 def warn_of_coverage(net: Assembly, batches: int | None) -> None:
@@ -93,6 +93,18 @@ def warn_of_coverage(net: Assembly, batches: int | None) -> None:
             "A test of %d batches takes %d records from a set of %d, not each exactly once.",
             *(batches, taken, size),
         )
+
+
+def _forward(net: Assembly, observable: bool, short_size: int | None) -> None:
+    try:
+        net.pipeline(f"forward 0 {len(net.nodes) - 1}", net.forward_steps).run(observable)
+    except NetrunError as error:
+        if short_size is not None:
+            error.help = (
+                f"the test set ends with a batch of {short_size}. If the net needs whole "
+                "batches, choose a `batch_size` that divides the set, or set `test_iter`"
+            )
+        raise
 
 
 @contextmanager
@@ -124,15 +136,19 @@ class _Mean:
         self._sums = np.zeros((2, 0))
 
     def add(self, array: np.ndarray, weight: int) -> None:
-        if (growth := array.size - self._sums.shape[1]) > 0:
-            self._sums = np.pad(self._sums, [(0, 0), (0, growth)])
-        totals, weights = self._sums[:, : array.size]
-        totals += weight * array.ravel().astype(float)
-        weights += weight
+        self._merge(weight * np.stack([array.ravel(), np.ones(array.size)]))
 
-    def values(self) -> np.ndarray:
-        means: np.ndarray = self._sums[0] / self._sums[1]
+    def over(self, team: Team) -> np.ndarray:
+        """Return the means of what all ranks have added."""
+        for sums in team.gather(self._sums)[1:]:
+            self._merge(sums)
+        means: np.ndarray = team.broadcast(self._sums[0] / self._sums[1])
         return means
+
+    def _merge(self, sums: np.ndarray) -> None:
+        if (growth := sums.shape[1] - self._sums.shape[1]) > 0:
+            self._sums = np.pad(self._sums, [(0, 0), (0, growth)])
+        self._sums[:, : sums.shape[1]] += sums
 
 
 def _scores(net: Assembly, outputs: dict[str, np.ndarray]) -> list[Score]:

@@ -15,6 +15,7 @@ from netrun.formats.wire import MAX_MESSAGE_BYTES
 from netrun.logs import log
 from netrun.net import Net, progress
 from netrun.net import weights as weight_io
+from netrun.parallel import Team
 from netrun.proto.caffe_pb2 import SolverParameter, SolverState
 
 
@@ -40,10 +41,19 @@ def check_writable(prefix: str, place: Place) -> None:
         ) from None
 
 
-def write(nets: list[Net], param: SolverParameter, state: SolverState, history: list[Cell]) -> str:
-    """Write the first net's weights, then the state, which so never lacks them. Return its path."""
-    net = nets[0]
-    progress.store([each.assembly for each in nets], state)
+def write(
+    nets: list[Net], param: SolverParameter, state: SolverState, history: list[Cell], team: Team
+) -> str:
+    """Have rank 0 write a snapshot. Return the state's path, on all ranks, once it is there."""
+    progresses = team.gather(progress.collect([net.assembly for net in nets], team.rank))
+    if not team.leads:
+        return team.broadcast("")
+    progress.store(progresses, state)
+    return team.broadcast(_write_pair(nets[0], param, state, history))
+
+
+def _write_pair(net: Net, param: SolverParameter, state: SolverState, history: list[Cell]) -> str:
+    """Write the weights, then the state, which so never lacks them. Return its path."""
     stem = f"{param.snapshot_prefix}_iter_{state.iter}"
     hdf5 = param.snapshot_format == SolverParameter.HDF5
     if not hdf5 and not _fits_binary(net, param.snapshot_diff, state, history):
@@ -67,7 +77,7 @@ def write(nets: list[Net], param: SolverParameter, state: SolverState, history: 
     return path
 
 
-def restore(path: Path, nets: list[Net], history: list[Cell]) -> SolverState:
+def restore(path: Path, nets: list[Net], history: list[Cell], team: Team) -> SolverState:
     """Load a state's history, weights and progress. If it does not fit, nothing changes."""
     state = _read_state(path)
     if len(state.history) != len(history):
@@ -91,7 +101,7 @@ def restore(path: Path, nets: list[Net], history: list[Cell]) -> SolverState:
     for array, cell in zip(arrays, history, strict=True):
         cell.overwrite()[...] = array.reshape(cell.shape)
     if saved is not None:
-        progress.resume([net.assembly for net in nets], saved)
+        progress.resume([net.assembly for net in nets], saved, team.rank, team.size)
     return state
 
 

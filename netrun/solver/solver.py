@@ -5,12 +5,17 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from netrun import seeds
 from netrun.logs import log
 from netrun.net import Net
+from netrun.net.net import IdleHook
+from netrun.parallel import current_team
+from netrun.parallel.exchange import Exchange, copy_from_leader
+from netrun.parallel.shards import shard_training_data
 from netrun.proto.caffe_pb2 import SolverState
 from netrun.solver import divergence, rates, report, scores, settings, snapshots
 from netrun.solver.passes import Passes
@@ -31,11 +36,17 @@ class _TestInterrupted(Exception):
 class Observer:
     """Hears of a solver's results. Unlike a callback, it does not split the compiled iteration."""
 
+    def on_display(self, iteration: int, loss: float, rate: float) -> None:
+        """Called wherever the log shows the loss."""
+
+    def on_test_batch(self, number: int, batch: int) -> None:
+        """Called after each batch of a test net that this rank has run."""
+
     def on_test(self, number: int, evaluation: scores.Evaluation) -> None:
         """Called after a pass of the test net with this number."""
 
     def on_snapshot(self, state_file: str) -> None:
-        """Called after a snapshot has been written."""
+        """Called, on rank 0, after a snapshot has been written."""
 
 
 class Solver:
@@ -45,13 +56,15 @@ class Solver:
     """The update rule to use whatever the file's `type`."""
 
     def __init__(self, source: PathLike | Recipe) -> None:
+        self.team = team = current_team()
+        """The ranks that train together. Each must make the same calls to its solver."""
         self.recipe = recipe = source if isinstance(source, Recipe) else Recipe.read(source)
         self.param = param = recipe.param
         self._rule = settings.choose_rule(param, recipe.place, self.rule_name)
         settings.check_settings(param, recipe.place, self._rule)
         settings.warn_of_slips(param, self._rule)
         param.snapshot_prefix = snapshots.resolve_prefix(param, recipe.path)
-        if param.snapshot:
+        if param.snapshot and team.leads:
             snapshots.check_writable(param.snapshot_prefix, recipe.place)
         if param.random_seed >= 0:
             seeds.set_random_seed(param.random_seed)
@@ -61,10 +74,11 @@ class Solver:
         for net in self.test_nets:
             self.share_weights(net)
         self._load_weights()
+        shard_training_data(self.net.assembly, team)
 
         self.observers: list[Observer] = []
         self._callbacks: list[tuple[Callback, Callback]] = []
-        self._update = Update(self.net.assembly.params, param, self._rule)
+        self._update = Update(self.net.assembly.params, param, self._rule, team.size)
         self._passes = Passes(self.net.assembly, self._update)
         self._compiled_settings = compiled_settings(param)
         self.latest_iteration = 0
@@ -73,6 +87,8 @@ class Solver:
         self._losses: deque[float] = deque()
         self._display = report.Display(0)
         self._stop_requested = self._snapshot_requested = False
+        if team.is_connected:
+            self.synchronize()
 
     def __repr__(self) -> str:
         return f"<{self._rule.name} solver of {self.net.assembly.name!r} at iteration {self.iter}>"
@@ -114,10 +130,10 @@ class Solver:
             log.info("Restoring previous solver status from %s", resume_file)
             self.restore(resume_file)
 
-        self._train_until(param.max_iter)
+        stopped = self._train_until(param.max_iter)
         if param.snapshot_after_train and not _due(self.iter, param.snapshot):
             self._snapshot_if_sound()
-        if self._stop_requested:
+        if stopped:
             log.info("Optimization stopped early.")
         else:
             self._report_result()
@@ -129,19 +145,30 @@ class Solver:
             raise self.recipe.place.error(
                 "the solver has no `max_iter`", help="set it to the number of iterations to train"
             )
-        if self.param.snapshot_after_train:
+        if self.param.snapshot_after_train and self.team.leads:
             snapshots.check_writable(self.param.snapshot_prefix, self.recipe.place)
 
     def apply_update(self) -> None:
         """Update the weights from the params' diffs as they are now, and advance `iter`."""
-        iteration = self.iter
-        rate, steps = self._prepare_update(iteration)
-        self._passes.apply_gradients()
-        self._finish_update(iteration, rate, steps, waited=True)
+        self._start_exchange()
+        self._passes.average_gradients()
+        self._apply_gradients()
 
-    def add_callback(self, on_start: Callback, on_gradients_ready: Callback) -> None:
-        """Call one function before each iteration's passes, and the other before its update."""
-        self._callbacks.append((on_start, on_gradients_ready))
+    def add_callback(self, on_start: Callback, on_gradients_ready: Callback | None = None) -> None:
+        """Call one function before each iteration's passes, and the other before its update.
+
+        As in pycaffe, an `NCCL` may stand for both. Ranks average their gradients without it.
+        """
+        if on_gradients_ready is not None:
+            self._callbacks.append((on_start, on_gradients_ready))
+        elif not isinstance(on_start, IdleHook):
+            raise TypeError("add_callback takes two functions, or an NCCL")
+
+    def synchronize(self) -> None:
+        """Give every rank the weights and the data position of rank 0."""
+        if self.team.size > 1:
+            nets = [net.assembly for net in (self.net, *self.test_nets)]
+            copy_from_leader(nets, self.team, self.iter)
 
     def share_weights(self, net: Net) -> None:
         """Make `net` use the train net's params, in the layers of the same name."""
@@ -151,14 +178,15 @@ class Solver:
         """Write `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`."""
         state = SolverState(iter=self.iter, current_step=self._steps_taken)
         nets = [self.net, *self.test_nets]
-        state_file = snapshots.write(nets, self.param, state, self._update.history)
-        for observer in self.observers:
+        state_file = snapshots.write(nets, self.param, state, self._update.history, self.team)
+        for observer in self.observers if self.team.leads else ():
             observer.on_snapshot(state_file)
 
     def restore(self, state_file: PathLike) -> None:
         """Go on from a solverstate as the run that wrote it would have."""
         nets = [self.net, *self.test_nets]
-        state = snapshots.restore(Path(os.fsdecode(state_file)), nets, self._update.history)
+        path = Path(os.fsdecode(state_file))
+        state = snapshots.restore(path, nets, self._update.history, self.team)
         self._update.count.overwrite()[...] = state.iter
         self.latest_iteration, self._steps_taken = state.iter, state.current_step
         self._display = report.Display(state.iter)
@@ -188,7 +216,18 @@ class Solver:
                 for net in (*with_own_params, self.net):
                     net.copy_from(path)
 
-    def _train_until(self, end: int) -> None:
+    def _start_exchange(self) -> None:
+        """Wait until the first update, before which a script may change weights and device."""
+        if self.team.size > 1 and self._passes.exchange is None:
+            self.synchronize()
+            net = self.net.assembly
+            self.team.use_device(net.device)
+            self._passes.exchange = Exchange(net, self.team, self.param.layer_wise_reduce)
+            report.ranks(net, self.team.size, self.param.iter_size)
+
+    def _train_until(self, end: int) -> bool:
+        """Return whether the ranks were asked to stop."""
+        self._start_exchange()
         param, first = self.param, self.iter
         if param.lr_policy == "poly" and first <= param.max_iter + 1 < end:
             log.warning("The `poly` policy has reached 0 at `max_iter`: no more is learned.")
@@ -199,14 +238,15 @@ class Solver:
         for iteration in range(first, end):
             if _due(iteration, param.test_interval) and (iteration or param.test_initialization):
                 self._test_all()
-                if self._stop_requested:
-                    break
+                if self._meet_requests():
+                    return True
             self._iterate(iteration, remaining=end - iteration - 1)
-            if self._snapshot_requested or _due(iteration + 1, param.snapshot):
-                self._snapshot_if_sound()
-            if self._stop_requested:
+            if _due(iteration + 1, param.snapshot):
+                self.request_snapshot()
+            if self._meet_requests():
                 break
         self.net.assembly.wait()
+        return self._meet_requests()
 
     def _is_loss_shown(self, iteration: int, remaining: int) -> bool:
         """Whether an iteration's loss goes into the next mean that is displayed or left behind."""
@@ -237,14 +277,29 @@ class Solver:
             else:
                 total += self._passes.add_gradients(observable and not left)
         self._record(iteration, total / param.iter_size, display)
+        self._passes.average_gradients()
         for _, on_gradients_ready in self._callbacks:
             on_gradients_ready()
-        self.apply_update()
+        self._apply_gradients()
+
+    def _apply_gradients(self) -> None:
+        iteration = self.iter
+        rate, steps = self._prepare_update(iteration)
+        self._passes.apply_gradients()
+        self._finish_update(iteration, rate, steps, waited=True)
 
     def _record(self, iteration: int, loss: float, display: bool) -> None:
-        self._losses.append(loss)
+        self._losses.append(self.team.mean(loss))
         if display:
             self._display.show(self.net.assembly, iteration, self.param.display, self.loss)
+            self._announce_loss(iteration)
+
+    def _announce_loss(self, iteration: int) -> None:
+        assert self.loss is not None
+        for observer in self.observers:
+            steps = rates.steps_taken(self.param, iteration, self._steps_taken)
+            rate = rates.learning_rate(self.param, iteration, steps)
+            observer.on_display(iteration, self.loss, rate)
 
     def _prepare_update(self, iteration: int) -> tuple[float, int]:
         """Hand the update its rate. Return that, and the policy's number of steps."""
@@ -269,8 +324,9 @@ class Solver:
 
     def _report_result(self) -> None:
         if _due(self.iter, self.param.display):
-            self._losses.append(self._passes.forward())
+            self._losses.append(self.team.mean(self._passes.forward()))
             log.info("Iteration %d, loss = %g", self.iter, self.loss)
+            self._announce_loss(self.iter)
         # Whole-set tests, which Caffe lacks, always see the final weights.
         if _due(self.iter, self.param.test_interval) or not self.param.test_iter:
             self._test_all()
@@ -282,8 +338,11 @@ class Solver:
             log.info("Iteration %d, Testing net (#%d)", self.iter, number)
             # A script may have given the train net other params since the last test.
             self.share_weights(net)
+            after_batch = partial(self._announce_test_batch, number)
             try:
-                evaluation = scores.evaluate(net.assembly, test.batches, self._meet_requests)
+                evaluation = scores.evaluate(
+                    net.assembly, test.batches, after_batch, self.team, self._interrupt_if_asked
+                )
             except _TestInterrupted:
                 log.info("Test interrupted.")
                 return
@@ -291,11 +350,21 @@ class Solver:
             for observer in self.observers:
                 observer.on_test(number, evaluation)
 
-    def _meet_requests(self, batch: int) -> None:
-        if self._snapshot_requested:
-            self._snapshot_if_sound()
-        if self._stop_requested:
+    def _announce_test_batch(self, number: int, batch: int) -> None:
+        for observer in self.observers:
+            observer.on_test_batch(number, batch)
+
+    def _interrupt_if_asked(self) -> None:
+        if self._meet_requests():
             raise _TestInterrupted
+
+    def _meet_requests(self) -> bool:
+        """Take a snapshot if any rank has been asked for one. Return whether any is to stop."""
+        snapshot, stop = self.team.sum([self._snapshot_requested, self._stop_requested])
+        if snapshot:
+            self._snapshot_if_sound()
+            (stop,) = self.team.sum([self._stop_requested])
+        return bool(stop)
 
     def _snapshot_if_sound(self) -> None:
         self._snapshot_requested = False

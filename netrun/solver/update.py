@@ -30,8 +30,10 @@ compiled_settings = operator.attrgetter(
 class Update:
     """The state of an update rule, and the step that it adds to a pass."""
 
-    def __init__(self, params: list[Param], settings: SolverParameter, rule: Rule) -> None:
-        self._params, self._settings, self._rule = params, settings, rule
+    def __init__(
+        self, params: list[Param], settings: SolverParameter, rule: Rule, ranks: int = 1
+    ) -> None:
+        self._params, self._settings, self._rule, self._ranks = params, settings, rule, ranks
         self._states = [
             [Cell(cell.shape, "internal", leader=cell) for _ in rule.state]
             for cell in (param.blob.data_cell for param in params)
@@ -87,6 +89,7 @@ class Update:
             return 1
         grads = (tracer.read(param.blob.diff_cell) for param in self._params)
         squares = (reduce_sum(grad * grad) for grad in grads if not is_constant(grad, 0))
-        norm = sqrt(sum(squares, full((), 0)))
+        # The diffs are means over the ranks. The limit is on their sum, as it is with `iter_size`.
+        norm = sqrt(sum(squares, full((), 0))) * self._ranks
         tracer.write(self.norm, norm)
         return where(norm > limit, limit / norm, 1)

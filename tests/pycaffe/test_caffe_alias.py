@@ -84,13 +84,3 @@ def test_a_timer_measures_from_start_to_stop(monkeypatch):
     assert timer.ms == 500
     timer.start()
     assert (timer.ms, timer.ms) == (2000, 2000)
-
-
-def test_there_is_one_solver():
-    netrun.set_solver_count(1)
-    netrun.set_solver_rank(0)
-    netrun.set_multiprocess(True)
-    assert (netrun.solver_count(), netrun.solver_rank(), netrun.has_nccl()) == (1, 0, False)
-    for call in (lambda: netrun.set_solver_count(2), netrun.NCCL.new_uid):
-        with pytest.raises(netrun.NetrunError, match="one solver in one process"):
-            call()
