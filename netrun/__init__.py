@@ -1,6 +1,8 @@
 """netrun trains and runs neural networks that are described in Caffe's prototxt files."""
 
+import importlib
 import sys
+from typing import Any
 
 from netrun import layers, proto, pycaffe
 from netrun.blob import Blob, BlobVec
@@ -91,6 +93,16 @@ __all__ = [
     "solver_rank",
     "to_proto",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import what only some programs use when they first ask for it."""
+    if name == "dnn":
+        return importlib.import_module("netrun.dnn")
+    if name in ("Predictor", "predict"):
+        return getattr(importlib.import_module("netrun.inference"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 # What pycaffe keeps in its extension module is all here.
 _caffe = sys.modules[__name__]

@@ -11,8 +11,10 @@ import numpy as np
 
 from netrun.cell import Cell, Role, Shape
 from netrun.errors import NetrunError
+from netrun.mirror import Device
 
 MAX_AXES = 32
+DLPACK_CPU, DLPACK_CUDA = 1, 2
 MAX_COUNT = 2**31 - 1
 
 
@@ -29,6 +31,8 @@ class Blob:
     def __init__(self, shape: Shape = (0,), role: Role = "data", data: Cell | None = None) -> None:
         self.data_cell = data or Cell(shape, role)
         self.diff_cell = Cell(self.data_cell.shape, "diff", leader=self.data_cell)
+        self.device: Device | None = None
+        """The GPU of its net, if that has one."""
         # Set where a param is shared with one of another shape.
         self._alias_shape: Shape | None = None
 
@@ -37,6 +41,25 @@ class Blob:
 
     def __reduce__(self) -> NoReturn:
         raise NetrunError("a blob cannot be copied or pickled", help="take `blob.data.copy()`")
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Share the data, where the net has it, with another array library."""
+        if self.device is None:
+            return self.data.__dlpack__(**options)
+        array = self.data_cell.lend_on(self.device)
+        with self.device.active():
+            return array.reshape(self.shape).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (DLPACK_CPU, 0) if self.device is None else (DLPACK_CUDA, self.device.number)
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        if self.device is None:
+            raise AttributeError("the blob's net is not on a GPU")
+        array = self.data_cell.lend_on(self.device)
+        with self.device.active():
+            return array.reshape(self.shape).__cuda_array_interface__
 
     @property
     def data(self) -> np.ndarray:

@@ -87,14 +87,19 @@ class Cell:
 
     def send_to(self, device: Device | None) -> None:
         """Bring the storage on a GPU, or on the host for None, up to date with the other one."""
-        if device is not None:
-            mirror = self._mirror_on(device)
-            if mirror.newer == "host":
-                device.upload(mirror.array(self.shape), self.array)
-                mirror.newer = "host" if self.is_lent else "neither"
-        elif self.mirror is not None and self.mirror.newer == "device":
-            self.mirror.device.download(self.array, self.mirror.array(self.shape))
-            self.mirror.newer = "host" if self.is_lent else "neither"
+        mirror = self.mirror if device is None else self._mirror_on(device)
+        if mirror is None:
+            return
+        if mirror.last_copy is not None and mirror.last_copy == self.array.tobytes():
+            mirror.newer = "device"
+        if device is not None and mirror.newer == "host":
+            device.upload(mirror.array(self.shape), self.array)
+        elif device is None and mirror.newer == "device":
+            mirror.device.download(self.array, mirror.array(self.shape))
+        else:
+            return
+        mirror.newer = "host" if self.is_lent else "device" if mirror.is_lent else "neither"
+        mirror.last_copy = self.array.tobytes() if mirror.is_lent else None
 
     def written_on(self, device: Device) -> None:
         self._mirror_on(device).newer = "device"
@@ -128,7 +133,7 @@ class Cell:
         """Return the storage, all of which the caller is about to write."""
         self._announce(writer)
         if self.mirror is not None:
-            self.mirror.newer = "host"
+            self.mirror.newer, self.mirror.last_copy = "host", None
         return self.array if self._array is None else self._array
 
     def overwrite_on(self, device: Device | None, writer: Follower | None = None) -> DeviceArray:
@@ -152,16 +157,20 @@ class Cell:
         if self.debtor is not None or self.mirror is not None or not self.watched:
             self.watch()
             self.read()
-        return self.overwrite().view()
+        self._announce(None)
+        if self.mirror is not None:
+            self.mirror.newer = "host"
+        return (self.array if self._array is None else self._array).view()
 
     def lend_on(self, device: Device) -> DeviceArray:
-        """Return the contents as an array on a GPU, which a script may write until a next use."""
+        """Return the contents as a live array on a GPU."""
         if shown := self.shown:
             return _start_of(shown.lend_on(device), self.shape)
         self.watch()
         collect([self])
         self.send_to(device)
         array = self.overwrite_on(device)
+        self._mirror_on(device).is_lent = True
         self.written_on(device)
         return array
 

@@ -54,6 +54,14 @@ def set_device(device_id: int) -> None:
     _choice.set("number", device_id)
 
 
+def wait() -> None:
+    """Wait until the chosen GPU, if any, has done all that it was given."""
+    if (number := chosen_gpu()) is not None:
+        from netrun.backends.cuda.gpu import Gpu
+
+        Gpu.numbered(number).finish()
+
+
 def follow_mode(net: Movable) -> None:
     _choice.nets.add(net)
 
@@ -94,10 +102,10 @@ def describe_device() -> dict[str, str]:
     """Return the facts about the chosen device, by their titles."""
     from netrun.backends.cuda.toolkit import describe
 
-    return describe_cpu() if (number := chosen_gpu()) is None else describe(number)
+    return _describe_cpu() if (number := chosen_gpu()) is None else describe(number)
 
 
-def describe_cpu() -> dict[str, str]:
+def _describe_cpu() -> dict[str, str]:
     """Return the facts that decide how fast compiled code runs here, by their titles."""
     from netrun.backends.cpu.pool import thread_count
     from netrun.backends.cpu.target import host_target

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -16,6 +17,9 @@ class Device(Protocol):
     @property
     def number(self) -> int: ...
 
+    @property
+    def stream(self) -> Any: ...
+
     def allocate(self, count: int, dtype: str) -> DeviceArray: ...
 
     def upload(self, target: DeviceArray, source: np.ndarray) -> None:
@@ -27,8 +31,8 @@ class Device(Protocol):
 
     def clear(self, array: DeviceArray) -> None: ...
 
-    def hand_over(self, array: DeviceArray) -> DeviceArray:
-        """Return a view for another library, which may use it on any stream."""
+    def active(self) -> AbstractContextManager[None]:
+        """Make CuPy work on this GPU and its stream."""
 
     def wait(self) -> bool:
         """Wait for all runs. Return False if an alarm stopped one, and with it all after it."""
@@ -38,6 +42,10 @@ class Mirror:
     def __init__(self, device: Device, dtype: str) -> None:
         self.device, self._dtype = device, dtype
         self.newer: Literal["host", "device", "neither"] = "host"
+        self.is_lent = False
+        """Whether another library has been given the memory. Nothing tells when it lets go."""
+        self.last_copy: bytes | None = None
+        """If both sides are lent, only this can tell which of them has been written to."""
         self._storage: DeviceArray = None
         self._array: DeviceArray = None
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from netrun.backends.base import Run
-from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, colliding_axes, flatten
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, flatten, overlapping_axes
 from netrun.compiler.batching import one_slice, stacked_operands
 from netrun.compiler.graph import Function, rewrite, walk
 from netrun.compiler.padding import make_padding_explicit
@@ -170,7 +170,7 @@ class ArrayBackend:
         out = self.xp.zeros(shape, x.dtype)
         target = self._view(out, index, kept)
         # `+=` on a view that overlaps itself would lose terms, so overlaps are taken in turn.
-        serial = _overlapping_axes(index)
+        serial = overlapping_axes(index)
         turns = (range(axis.extent) if axis in serial else [slice(None)] for axis in kept)
         for turn in itertools.product(*turns):
             target[(*turn, ...)] += x[turn]
@@ -239,13 +239,3 @@ def _operands_outside_loops(roots: Sequence[Value]) -> dict[Value, Sequence[Valu
 
 def _all_axes(shape: Shape) -> list[Axis]:
     return [Axis(number, extent) for number, extent in enumerate(shape)]
-
-
-def _overlapping_axes(index: Index) -> set[Axis]:
-    """Return few and short axes that, held still, leave `index` free of collisions."""
-    serial: set[Axis] = set()
-    while colliding := colliding_axes(index):
-        shortest = min(colliding, key=lambda axis: (axis.extent, axis.number))
-        serial.add(shortest)
-        index = tuple(entry.without(shortest) for entry in index)
-    return serial

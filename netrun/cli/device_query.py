@@ -3,16 +3,17 @@
 import click
 
 from netrun.cli import options
-from netrun.devices import describe_cpu
+from netrun.devices import describe_device
 
 
 @click.command("device_query", cls=options.CaffeCommand)
 def device_query() -> None:
-    """Describe the device that nets run on.
+    """Describe the CPU, or a GPU and its libraries.
 
     \b
-    Example:
+    Examples:
       netrun device_query
+      netrun device_query --gpu 0
     """
-    for name, value in describe_cpu().items():
+    for name, value in describe_device().items():
         click.echo(f"{name + ':':<20}{value}")

@@ -112,6 +112,11 @@ def axes_in(*indexes: Iterable[Affine]) -> list[Axis]:
     return sorted({axis for index in indexes for entry in index for axis in entry.axes})
 
 
+def positions(some: Iterable[Axis]) -> int:
+    """Return how many combinations of values some axes have."""
+    return math.prod(axis.extent for axis in some)
+
+
 def compose(index: Index, shape: Shape, position: Index) -> Index:
     """Evaluate `index`, which is written in `axes(*shape)`, at `position`."""
     replacements = {Axis(n, extent): position[n] for n, extent in enumerate(shape)}
@@ -136,10 +141,20 @@ def colliding_axes(index: Index) -> set[Axis]:
     return set(axes_in(index)).difference(distinct)
 
 
+def overlapping_axes(index: Index) -> set[Axis]:
+    """Return few and short axes that, held still, leave `index` free of collisions."""
+    held: set[Axis] = set()
+    while colliding := colliding_axes(index):
+        shortest = min(colliding, key=lambda axis: (axis.extent, axis.number))
+        held.add(shortest)
+        index = tuple(entry.without(shortest) for entry in index)
+    return held
+
+
 def covers(index: Index, shape: Shape) -> bool:
     """Whether `index` names every element of `shape`, each at one position of its axes."""
-    positions = math.prod(axis.extent for axis in axes_in(index))
-    return fits(index, shape) and not colliding_axes(index) and positions == math.prod(shape)
+    is_complete = positions(axes_in(index)) == math.prod(shape)
+    return is_complete and fits(index, shape) and not colliding_axes(index)
 
 
 def split_index(source: Shape, target: Shape) -> Index | None:

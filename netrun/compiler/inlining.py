@@ -82,7 +82,9 @@ def choose_stored(values: Sequence[Value], roots: Iterable[Value]) -> set[Value]
 
 def _read_from_memory(value: Value) -> list[Value]:
     if isinstance(value.primitive, Contract):
-        return [_viewed(operand) for operand in value.operands]
+        # Beyond a slice lie its neighbours, and not the zeros that a padded read must give.
+        indexed = zip(value.operands, (value.primitive.left, value.primitive.right), strict=True)
+        return [_viewed(x) if fits(index, x.shape) else x for x, index in indexed]
     if isinstance(value.primitive, Gather):
         return [_viewed(value.operands[0])]
     return [value.operands[0]] if is_alias(value) else []

@@ -18,7 +18,7 @@ from netrun.compiler.primitives import Constant, DType, Iota, Map
 TIME = -1
 """The number of the axis that counts the steps of a recurrence."""
 PICKED = -2
-"""The number of the axis that stands for a position read from data."""
+"""The number of the axis that stands for a computed position. Further such axes count down."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Total:
 
 class Term(NamedTuple):
     what: Constant | Iota | Inside | Map | Total | Access
-    """An Access is a load. If it has an argument, that is the value of its PICKED axis."""
+    """An Access is a load. Its arguments are the values of the axes PICKED, PICKED - 1, ..."""
     arguments: tuple[int, ...]
     dtype: DType
 
@@ -216,6 +216,10 @@ def entries_of(what: object) -> Index:
 def copy_nest(source: Access, target: Access) -> Nest:
     domain = tuple(axis for axis in axes_in(target.index) if axis.number >= 0)
     return Nest(domain, (Term(source, (), source.buffer.dtype),), (Store(target, 0),))
+
+
+def is_zeroing(nest: Nest) -> bool:
+    return [term.what for term in nest.terms] == [Constant(0)]
 
 
 def zero_nest(target: Access) -> Nest:

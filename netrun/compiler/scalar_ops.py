@@ -22,6 +22,9 @@ class ScalarOp:
     """An instruction for each type of the last operand; `{0}` is typed and `{b}` is the bare
     second operand. None stands for the function of this op's name in the vector maths module."""
 
+    cuda: str
+    """A C expression of the operands. `{wrap}` makes an int's overflow defined."""
+
     gradient: Callable[..., tuple[Value | None, ...]] | None = None
     """(gradient of the result, result, *operands) -> gradient of each operand."""
 
@@ -42,62 +45,102 @@ def _route(first_wins: Value, g: Value) -> tuple[Value, Value]:
 
 
 SCALAR_OPS = {
-    "add": ScalarOp("add", _binary(float="fadd", int="add"), lambda g, y, a, b: (g, g)),
-    "subtract": ScalarOp("subtract", _binary(float="fsub", int="sub"), lambda g, y, a, b: (g, -g)),
+    "add": ScalarOp(
+        "add", _binary(float="fadd", int="add"), "{wrap}{0} + {1}", lambda g, y, a, b: (g, g)
+    ),
+    "subtract": ScalarOp(
+        "subtract", _binary(float="fsub", int="sub"), "{wrap}{0} - {1}", lambda g, y, a, b: (g, -g)
+    ),
     "multiply": ScalarOp(
-        "multiply", _binary(float="fmul", int="mul"), lambda g, y, a, b: (g * b, g * a)
+        "multiply",
+        _binary(float="fmul", int="mul"),
+        "{wrap}{0} * {1}",
+        lambda g, y, a, b: (g * b, g * a),
     ),
     "divide": ScalarOp(
-        "divide", _binary(float="fdiv"), lambda g, y, a, b: (g / b, -(g / b) * y), costly=True
+        "divide",
+        _binary(float="fdiv"),
+        "{0} / {1}",
+        lambda g, y, a, b: (g / b, -(g / b) * y),
+        costly=True,
     ),
     # With one rounding where the processor can. Only passes after the gradients make it.
     "multiply_add": ScalarOp(
-        lambda xp, a, b, c: a * b + c, {FLOAT: "call {float} @llvm.fmuladd({0}, {1}, {2})"}
+        lambda xp, a, b, c: a * b + c,
+        {FLOAT: "call {float} @llvm.fmuladd({0}, {1}, {2})"},
+        "fmaf({0}, {1}, {2})",
     ),
-    "quotient": ScalarOp("floor_divide", None, costly=True),
+    "quotient": ScalarOp("floor_divide", None, "{wrap}{0} / {1}", costly=True),
     "negate": ScalarOp(
-        "negative", {FLOAT: "fneg {0}", INT: "mul {0}, splat (i32 -1)"}, lambda g, y, x: (-g,)
+        "negative",
+        {FLOAT: "fneg {0}", INT: "mul {0}, splat (i32 -1)"},
+        "-{wrap}{0}",
+        lambda g, y, x: (-g,),
     ),
-    "abs": ScalarOp("abs", _intrinsic("fabs"), lambda g, y, x: (g * sign(x),)),
-    "floor": ScalarOp("floor", None),
-    "sqrt": ScalarOp("sqrt", _intrinsic("sqrt"), lambda g, y, x: (0.5 * g / y,), costly=True),
-    "exp": ScalarOp("exp", None, lambda g, y, x: (g * y,), costly=True),
-    "log": ScalarOp("log", None, lambda g, y, x: (g / x,), costly=True),
-    "tanh": ScalarOp("tanh", None, lambda g, y, x: (g * (1 - y * y),), costly=True),
+    "abs": ScalarOp("abs", _intrinsic("fabs"), "fabsf({0})", lambda g, y, x: (g * sign(x),)),
+    "floor": ScalarOp("floor", None, "floorf({0})"),
+    "sqrt": ScalarOp(
+        "sqrt", _intrinsic("sqrt"), "sqrtf({0})", lambda g, y, x: (0.5 * g / y,), costly=True
+    ),
+    "exp": ScalarOp("exp", None, "expf({0})", lambda g, y, x: (g * y,), costly=True),
+    "log": ScalarOp("log", None, "logf({0})", lambda g, y, x: (g / x,), costly=True),
+    "tanh": ScalarOp("tanh", None, "tanhf({0})", lambda g, y, x: (g * (1 - y * y),), costly=True),
     "sigmoid": ScalarOp(
-        lambda xp, x: 1 / (1 + xp.exp(-x)), None, lambda g, y, x: (g * y * (1 - y),), costly=True
+        lambda xp, x: 1 / (1 + xp.exp(-x)),
+        None,
+        "1 / (1 + expf(-{0}))",
+        lambda g, y, x: (g * y * (1 - y),),
+        costly=True,
     ),
     # The exponent is always a constant.
     "power": ScalarOp(
-        "power", None, lambda g, y, x, p: (g * p * apply("power", x, p - 1), None), costly=True
+        "power",
+        None,
+        "powf({0}, {1})",
+        lambda g, y, x, p: (g * p * apply("power", x, p - 1), None),
+        costly=True,
     ),
     # The gradient reads the result, so that the operand need not be kept.
-    "relu": ScalarOp(lambda xp, x: xp.maximum(x, 0), None, lambda g, y, x: (where(y > 0, g, 0),)),
+    "relu": ScalarOp(
+        lambda xp, x: xp.maximum(x, 0),
+        None,
+        "{0} < 0 ? 0 : {0}",
+        lambda g, y, x: (where(y > 0, g, 0),),
+    ),
     "maximum": ScalarOp(
         lambda xp, a, b: xp.where((a > b) | (a != a), a, b),
         None,
+        "{0} > {1} || {0} != {0} ? {0} : {1}",
         lambda g, y, a, b: _route(a > b, g),
     ),
     "minimum": ScalarOp(
         lambda xp, a, b: xp.where((a < b) | (a != a), a, b),
         None,
+        "{0} < {1} || {0} != {0} ? {0} : {1}",
         lambda g, y, a, b: _route(a < b, g),
     ),
     "where": ScalarOp(
         "where",
         dict.fromkeys(DType, "select {0}, {1}, {2}"),
+        "{0} ? {1} : {2}",
         lambda g, y, condition, a, b: (None, *_route(condition, g)),
     ),
-    "less": ScalarOp("less", _binary(float="fcmp olt", int="icmp slt")),
-    "less_equal": ScalarOp("less_equal", _binary(float="fcmp ole", int="icmp sle")),
-    "equal": ScalarOp("equal", _binary(float="fcmp oeq", int="icmp eq", bool="icmp eq")),
-    "and": ScalarOp("bitwise_and", _binary(int="and", bool="and")),
-    "or": ScalarOp("bitwise_or", _binary(int="or", bool="or")),
-    "xor": ScalarOp("bitwise_xor", _binary(int="xor", bool="xor")),
-    "shift_right": ScalarOp(
-        lambda xp, x, bits: x.astype("uint32") >> bits.astype("uint32"), _binary(int="lshr")
+    "less": ScalarOp("less", _binary(float="fcmp olt", int="icmp slt"), "{0} < {1}"),
+    "less_equal": ScalarOp("less_equal", _binary(float="fcmp ole", int="icmp sle"), "{0} <= {1}"),
+    "equal": ScalarOp(
+        "equal", _binary(float="fcmp oeq", int="icmp eq", bool="icmp eq"), "{0} == {1}"
     ),
-    # The array back end casts every result to its type, which is all that these two do.
-    "to_float": ScalarOp("asarray", {INT: "sitofp {0} to {float}", BOOL: "uitofp {0} to {float}"}),
-    "to_int": ScalarOp("asarray", {FLOAT: "fptosi {0} to {int}", BOOL: "zext {0} to {int}"}),
+    "and": ScalarOp("bitwise_and", _binary(int="and", bool="and"), "{0} & {1}"),
+    "or": ScalarOp("bitwise_or", _binary(int="or", bool="or"), "{0} | {1}"),
+    "xor": ScalarOp("bitwise_xor", _binary(int="xor", bool="xor"), "{0} ^ {1}"),
+    "shift_right": ScalarOp(
+        lambda xp, x, bits: x.astype("uint32") >> bits.astype("uint32"),
+        _binary(int="lshr"),
+        "{wrap}{0} >> {1}",
+    ),
+    # On arrays and in C every result is cast to its type, which is all that these two do.
+    "to_float": ScalarOp(
+        "asarray", {INT: "sitofp {0} to {float}", BOOL: "uitofp {0} to {float}"}, "{0}"
+    ),
+    "to_int": ScalarOp("asarray", {FLOAT: "fptosi {0} to {int}", BOOL: "zext {0} to {int}"}, "{0}"),
 }

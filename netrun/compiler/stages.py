@@ -6,6 +6,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from netrun.compiler.affine import Affine, covers, flatten
 from netrun.compiler.nest import Access, Buffer, Nest, Recurrence
@@ -129,6 +130,22 @@ def keep_one_step(nests: list[Nest], smaller: Callable[[Buffer], Buffer | None])
         return Access(buffer, (1, *access.shape[1:]), (Affine(), *access.index[1:]))
 
     return [nest.map_accesses(moved) for nest in nests]
+
+
+class Memory(NamedTuple):
+    offsets: dict[Buffer, int]
+    size: int
+    """Of the arena, in bytes."""
+    kept: dict[Buffer, int]
+    """The size of each buffer that the setup leaves for later runs. It cannot be in the arena."""
+
+
+def lay_out_memory(nests: list[Nest], size_of: Callable[[Buffer], int]) -> Memory:
+    scratch = (x.buffer for nest in nests for x in nest.accesses if x.buffer.argument is None)
+    sizes = {buffer: size_of(buffer) for buffer in scratch}
+    set_up = {buffer for nest in nests if nest.stage == "setup" for buffer in nest.writes}
+    kept = {b: sizes[b] for nest in nests if nest.stage != "setup" for b in nest.reads & set_up}
+    return Memory(*plan_memory(nests, {b: n for b, n in sizes.items() if b not in kept}), kept)
 
 
 def plan_memory(nests: list[Nest], sizes: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:

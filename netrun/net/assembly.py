@@ -68,7 +68,6 @@ class Assembly:
         self.forward_hooks, self.backward_hooks = Hooks(), Hooks()
         self._named_params: dict[str, Param] = {}
         self._backend: Backend = new_backend(devices.chosen_gpu())
-        devices.follow_mode(self)
         self._pipelines: dict[Hashable, Pipeline] = {}
 
         unread: set[str] = set()
@@ -77,6 +76,8 @@ class Assembly:
             unread = unread.difference(entry.spec.bottom).union(entry.spec.top)
         self.outputs = sorted(unread)
         self.inputs = [n for x in self.nodes if x.layer.type == "Input" for n in x.top_names]
+        self._place_blobs()
+        devices.follow_mode(self)
         self._warn_of_namesakes()
         self._mark_changes_in_place()
         self._link_reshaped_tops()
@@ -95,8 +96,9 @@ class Assembly:
         return self._backend.device
 
     def move_to(self, gpu: int | None) -> None:
-        self._backend = new_backend(gpu)
         self.forget_pipelines()
+        self._backend = new_backend(gpu)
+        self._place_blobs()
 
     def wait(self) -> None:
         """Raise the error of any pass that a GPU was left to run on its own."""
@@ -183,6 +185,11 @@ class Assembly:
             self.params.append(Param(layer, number, spec))
             if spec.name:
                 self._named_params[spec.name] = self.params[-1]
+
+    def _place_blobs(self) -> None:
+        for node in self.nodes:
+            for blob in (*node.tops, *node.layer.blobs):
+                blob.device = self.device
 
     def _warn_of_namesakes(self) -> None:
         first: dict[str, BaseLayer] = {}

@@ -136,7 +136,7 @@ class Plan:
         touched, self._touched = self._touched, set()
         for cell in touched:
             # A lent array can be written to at any moment, with no warning.
-            if cell.is_lent:
+            if cell.is_lent or (cell.mirror is not None and cell.mirror.is_lent):
                 self.before_write(cell)
 
     def _failure(self) -> NetrunError:
@@ -153,6 +153,8 @@ class Plan:
         for cell, shape in self._carried.items():
             cell.restart(shape)
         collect(self._inputs)
+        for cell in self._inputs:
+            cell.send_to(self._device)
         for cell, value in self._results.items():
             cell.resize(value.shape)
         variant = self._variant(
@@ -175,9 +177,6 @@ class Plan:
         if variant.executable is None:
             variant.executable = self._backend.compile(self._function(variant.delivered))
         inputs = [cell.array_on(self._device) for cell in self._inputs]
-        if self._device is None:
-            for cell in self._state:
-                cell.send_to(None)
         outputs = [cell.overwrite_on(self._device, self) for cell in variant.delivered]
         if variant.run is None or list(map(id, inputs + outputs)) != list(map(id, variant.arrays)):
             variant.run, variant.arrays = variant.executable.bind(inputs, outputs), inputs + outputs

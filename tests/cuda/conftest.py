@@ -85,3 +85,26 @@ def standin(request):
         pytest.skip("needs the stand-in, and there is a GPU")
     request.getfixturevalue("gpu")
     return sys.modules["fake_gpu"].machine
+
+
+@pytest.fixture
+def tuned(gpu, monkeypatch):
+    """Use generated kernels and the libraries, in plain float32."""
+    monkeypatch.setenv("NETRUN_BACKEND", "compiled")
+    monkeypatch.setenv("NETRUN_PRECISION", "strict")
+
+
+@pytest.fixture
+def as_if_large(tuned, monkeypatch):
+    """Lower the thresholds, so that small nets take the paths of large ones."""
+    for name, value in {
+        "products.FEWEST_PRODUCTS": 0,
+        "products.FEWEST_IN_A_STEP": 4000,
+        "products.LEAST_REUSE": 2,
+        "plans.LARGEST_UNFOLDING": 4000,
+        "mapping.SHORTEST_PART": 1,
+        "mapping.ENOUGH_THREADS": 1024,
+        "queue.PIECE_WORDS": 1024,
+        "executable.MOST_PERSISTENT_WORK": 0,
+    }.items():
+        monkeypatch.setattr(f"netrun.backends.cuda.{name}", value)

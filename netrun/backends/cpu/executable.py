@@ -21,7 +21,7 @@ from netrun.backends.cpu.streams import share_streams
 from netrun.backends.cpu.target import Target, host_target
 from netrun.compiler.graph import Function
 from netrun.compiler.nest import Buffer, Nest, Recurrence
-from netrun.compiler.stages import plan_memory
+from netrun.compiler.stages import lay_out_memory
 from netrun.memory import CACHE_LINE, aligned_zeros
 
 
@@ -77,17 +77,9 @@ class CpuExecutable:
             kernel, buffers = make_kernel(nest, layouts, lanes, self.shares.get(nest))
             self.launches.append(Launch(nest, *_load_kernel(kernel, backend.target), buffers))
 
-        sizes = {
-            buffer: round_up(4 * layouts[buffer].floats(buffer.size, lanes), CACHE_LINE)
-            for launch in self.launches
-            for buffer in launch.buffers
-            if buffer.argument is None
-        }
-        # What the setup leaves for the main stage must outlast the run, so it is not in the arena.
-        set_up = {buffer for nest in nests if nest.stage == "setup" for buffer in nest.writes}
-        self.kept = {b: sizes[b] for n in nests if n.stage != "setup" for b in n.reads & set_up}
-        scratch = {buffer: size for buffer, size in sizes.items() if buffer not in self.kept}
-        self.offsets, self.arena_size = plan_memory(nests, scratch)
+        self.offsets, self.arena_size, self.kept = lay_out_memory(
+            nests, lambda b: round_up(4 * layouts[b].floats(b.size, lanes), CACHE_LINE)
+        )
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> BoundExecutable:
         arrays = [*inputs, *outputs]

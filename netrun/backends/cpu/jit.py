@@ -7,6 +7,8 @@ import ctypes
 import functools
 import hashlib
 import os
+import stat
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -16,6 +18,7 @@ import llvmlite.binding as llvm
 import platformdirs
 
 from netrun.backends.cpu.target import Target, host_target
+from netrun.logs import log
 
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
@@ -98,10 +101,13 @@ def cache_folder() -> Path:
 def _read_cache(name: str) -> bytes | None:
     """Return cached code, unless it is missing or damaged: a bad cache only costs time."""
     with contextlib.suppress(OSError):
-        stored = (cache_folder() / name).read_bytes()
-        digest, code = stored[:32], stored[32:]
-        if digest == _digest(name, code):
-            return code
+        path = cache_folder() / name
+        if _may_use(path.parent):
+            with path.open("rb") as file:
+                digest, code = file.read(32), file.read()
+                # The open file is asked too, since the folder may have been swapped meanwhile.
+                if _is_private(os.fstat(file.fileno())) and digest == _digest(name, code):
+                    return code
     return None
 
 
@@ -109,9 +115,36 @@ def _write_cache(name: str, code: bytes) -> None:
     folder = cache_folder()
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(_digest(name, code) + code)
-        Path(file.name).replace(folder / name)
+        if _may_use(folder):
+            descriptor, draft = tempfile.mkstemp(dir=folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(_digest(name, code) + code)
+                Path(draft).replace(folder / name)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+
+
+def _may_use(folder: Path) -> bool:
+    """Whoever can write to the cache chooses the code that this process runs."""
+    if not (private := _is_private(folder.stat())):
+        _warn_of_shared(folder)
+    return private
+
+
+def _is_private(status: os.stat_result) -> bool:
+    if sys.platform == "win32":
+        return True  # The modes say nothing there: the profile's access list guards the folder.
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@functools.cache
+def _warn_of_shared(folder: Path) -> None:
+    log.warning(
+        "Kernels are not cached, because other users can write to `%s`. "
+        "Set NETRUN_CACHE_DIR to a folder of your own with the mode 700.",
+        folder,
+    )
 
 
 def _digest(name: str, code: bytes) -> bytes:
