@@ -17,6 +17,7 @@ from netrun.layers.registry import layer_types
 
 PAGE = Path(__file__).resolve().with_name("layers.md")
 SCHEMA = PAGE.parents[1] / "proto" / "caffe.proto"
+FORKS = "netrun.layers.forks"
 Field = schema.FieldDescriptorProto
 
 INTRODUCTION = """\
@@ -25,12 +26,14 @@ INTRODUCTION = """\
 # Layers
 
 Every built-in layer type, and then the [settings](#settings) that they take. To add a type of your
-own, see [Writing a layer](writing-layers.md).
+own, see [Writing a layer](writing-layers.md). For the files of Caffe's forks, see
+[Forks of Caffe](forks.md).
 """
 
 # A family is named after its module, unless that would read badly before "layers".
 TITLES = {
     "cells": "Recurrent",
+    "forks": "Fork",
     "hdf5_output": "HDF5 output",
     "inputs": "Data",
     "losses": "Loss",
@@ -79,8 +82,8 @@ class Schema:
 def generate() -> str:
     proto, types = Schema(), layer_types()
     families: dict[str, list[str]] = {}
-    for name in sorted(types, key=lambda name: (title(types[name].__module__), name.casefold())):
-        families.setdefault(types[name].__module__, []).append(name)
+    for name in sorted(types, key=lambda name: (title(family(types[name])), name.casefold())):
+        families.setdefault(family(types[name]), []).append(name)
 
     parts = [INTRODUCTION, "| Family | Types |\n|---|---|"]
     for module, names in families.items():
@@ -140,6 +143,11 @@ def type_name(field: Field) -> str:
 
 def count(fewest: int, most: int) -> str:
     return {fewest: f"{fewest}", MANY: f"{fewest} or more"}.get(most, f"{fewest} to {most}")
+
+
+def family(kind: type[BaseLayer]) -> str:
+    """Return the module that defines a type. The forks' layers count as one family."""
+    return FORKS if kind.__module__.startswith(FORKS) else kind.__module__
 
 
 def title(module: str) -> str:

@@ -50,7 +50,7 @@ class Place:
         self, message: str, *, label: str | None = None, help: str | None = None
     ) -> NetrunError:
         """Return an error that underlines this field or, if it is absent, the block around it."""
-        if span := self._span():
+        if span := self.span():
             return span.error(message, label=label, help=help)
         lines = [f" --> {self.source.name}"] if self.source else []
         if label:
@@ -84,7 +84,8 @@ class Place:
         help = "tried " + " and ".join(map(str, tried))
         raise self.error(f"cannot find the {what} `{path}`", help=help)
 
-    def _span(self) -> Span | None:
+    def span(self) -> Span | None:
+        """Return the text of this field or, if it is absent, the name of the block around it."""
         if self.source is None:
             return None
         found: Entry | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import partial
 from typing import NamedTuple
 
 from google.protobuf import text_encoding
@@ -9,7 +10,8 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.outline import QUOTES, Entry
-from netrun.proto import caffe_pb2
+from netrun.formats.registered import LAYER_TYPES
+from netrun.formats.unknown import Unknown, advice
 
 _EXPECTED = {
     FieldDescriptor.TYPE_BOOL: "`true` or `false`",
@@ -46,9 +48,8 @@ def mistakes(block: Block, refused_at: int) -> Iterator[NetrunError]:
         field = block.schema.fields_by_name.get(name)
         first_use = first_uses.setdefault(name, entry)
         if field is None:
-            yield entry.name.error(
-                f"unknown field `{name}` in {block.title}", help=_help_with_name(name, block)
-            )
+            help = advice(name, partial(_help_with_name, name, block))
+            yield entry.name.error(f"unknown field `{name}` in {block.title}", help=help)
         elif entry.in_list and not _is_repeated(field):
             yield entry.name.error(f"`{name}` takes one value, not a list")
         elif first_use is not entry and not _is_repeated(field):
@@ -61,6 +62,29 @@ def mistakes(block: Block, refused_at: int) -> Iterator[NetrunError]:
             yield from mistakes(inner, refused_at)
         elif entry.value.start <= refused_at < entry.value.end or _is_undecodable(entry, field):
             yield _bad_value(entry, field)
+
+
+def unknown_names(block: Block) -> Iterator[Unknown]:
+    """Yield the block's unknown fields, enum values and layer types, in the order of the text."""
+    for entry in block.entries:
+        name, text = entry.name.text, entry.value.text
+        field = block.schema.fields_by_name.get(name)
+        at_name, at_value = (partial(getattr, entry, part) for part in ("name", "value"))
+        if field is None:
+            hint = partial(_help_with_name, name, block)
+            yield Unknown("field", name, f" in {block.title}", at_name, hint)
+        elif field.message_type and entry.children is not None:
+            yield from unknown_names(Block(f"`{name}`", field.message_type, entry.children, block))
+        elif field.enum_type and text.isidentifier() and text not in field.enum_type.values_by_name:
+            hint = partial(did_you_mean, text, field.enum_type.values_by_name)
+            yield Unknown("value", text, f" of `{name}`", at_value, hint)
+        elif _is_layer_type(entry, field) and (kind := text[1:-1]) not in LAYER_TYPES:
+            hint = partial(did_you_mean, kind, LAYER_TYPES)
+            yield Unknown("layer type", kind, "", at_value, hint)
+
+
+def _is_layer_type(entry: Entry, field: FieldDescriptor) -> bool:
+    return field.full_name == "caffe.LayerParameter.type" and entry.value.text.startswith(QUOTES)
 
 
 def _is_repeated(field: FieldDescriptor) -> bool:
@@ -80,7 +104,7 @@ def _is_undecodable(entry: Entry, field: FieldDescriptor) -> bool:
 
 
 def _help_with_name(name: str, block: Block) -> str | None:
-    if block.schema is caffe_pb2.LayerParameter.DESCRIPTOR and name in _V1_SPELLINGS:
+    if block.schema.name == "LayerParameter" and name in _V1_SPELLINGS:
         return f"in a `layer`, write `param {{ {_V1_SPELLINGS[name]}: ... }}` for each learned blob"
     if home := _inner_home(name, block):
         return f"`{name}` belongs in `{home} {{ }}`"
@@ -108,6 +132,7 @@ def _inner_home(name: str, block: Block) -> str | None:
         field.name
         for field in block.schema.fields
         if field.message_type and name in field.message_type.fields_by_name
+        if field.name != "registered_block"
     ]
     kind = "".join(entry.value.text for entry in block.entries if entry.name.text == "type")
     likely = kind.strip("\"'").lower() + "_param"
@@ -120,7 +145,8 @@ def _bad_value(entry: Entry, field: FieldDescriptor) -> NetrunError:
     bare = value.text.strip("\"'")
     if field.enum_type:
         choices = [choice.name for choice in field.enum_type.values]
-        help = did_you_mean(bare, choices) or "the choices are " + ", ".join(choices)
+        help = advice(bare, partial(did_you_mean, bare, choices))
+        help = help or "the choices are " + ", ".join(choices)
         if bare in choices:
             help = f"write `{bare}` without quotes"
         return value.error(f"invalid value for `{field.name}`", label="not a choice", help=help)

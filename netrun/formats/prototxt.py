@@ -14,10 +14,13 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
 from netrun.errors import NetrunError, did_you_mean
+from netrun.formats import registered
 from netrun.formats.diagnostics import Place
-from netrun.formats.mistakes import Block, mistakes
+from netrun.formats.forks import note_unread_fields
+from netrun.formats.mistakes import Block, mistakes, unknown_names
 from netrun.formats.outline import Entry, nests_too_deep, outline
 from netrun.formats.source import Source, Span
+from netrun.formats.unknown import listing
 from netrun.proto.caffe_pb2 import NetParameter, SolverParameter
 
 MAX_CHARACTERS = 64 << 20
@@ -73,20 +76,23 @@ def _source(text: str, name: str, file: Path | None = None) -> Source:
 def _parse(source: Source, message_type: type[M]) -> tuple[M, Place]:
     if nests_too_deep(source.text):
         outline(source)  # Raises, at the block that passes the limit.
+    parsed = registered.type_for(source.text, message_type)()
     try:
-        message = text_format.Parse(source.text, message_type())
+        text_format.Parse(source.text, parsed)
     except text_format.ParseError as error:
-        raise _explain(error, source, message_type) from None
+        raise _explain(error, source, message_type, cast(Descriptor, parsed.DESCRIPTOR)) from None
     place = Place(source)
-    if missing := message.FindInitializationErrors():  # type: ignore[attr-defined]
+    if missing := parsed.FindInitializationErrors():  # type: ignore[attr-defined]
         # Each is a path such as "layer[2].clip_param.max".
         steps = [int(step) if step.isdigit() else step for step in re.findall(r"\w+", missing[0])]
         raise place.at(*steps).error(f"the required field `{steps[-1]}` is missing")
+    message = registered.as_ordinary(parsed, message_type)
+    note_unread_fields(message, place)
     return message, place
 
 
 def _explain(
-    error: text_format.ParseError, source: Source, message_type: type[Message]
+    error: text_format.ParseError, source: Source, message_type: type[Message], schema: Descriptor
 ) -> NetrunError:
     try:
         entries = outline(source)
@@ -97,7 +103,9 @@ def _explain(
         return entries[0].name.error(f"`{source.name}` describes a {found}, not a {wanted}")
     offset = source.offset(error.GetLine() or 1, error.GetColumn() or 1)
     title = f"the {wanted or message_type.__name__}"
-    block = Block(title, cast(Descriptor, message_type.DESCRIPTOR), entries)
+    block = Block(title, schema, entries)
+    if several := listing(unknown_names(block)):
+        return several
     unexplained = Span(source, offset, offset + 1).error(f"invalid syntax: {error}")
     return next(mistakes(block, offset), unexplained)
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from netrun.errors import did_you_mean
+from netrun.formats import registered
 from netrun.formats.diagnostics import Place
+from netrun.formats.unknown import Unknown, advice, listing
 from netrun.layers.base import MANY, BaseLayer
 from netrun.layers.compiled import CompiledLayer
 from netrun.proto import caffe_pb2
@@ -23,6 +26,7 @@ def register_layer(
     bottoms: tuple[int, int] | None = None,
     tops: tuple[int, int] | None = None,
     loss: bool = False,
+    param: tuple[str, type] | None = None,
 ) -> Callable[[Definition], Definition]:
     """Register a layer class, or a function that serves as a `CompiledLayer`'s `forward`.
 
@@ -32,7 +36,12 @@ def register_layer(
 
     `bottoms` and `tops` are the fewest and the most allowed. They default to what the signature of
     a compiled layer's `forward` takes, and to one top. Registering a name again replaces the type.
+
+    `param` gives the type a block of settings, as its name in a prototxt and a dataclass of its
+    fields. The layer finds an instance of that class in `layer.param`.
     """
+    if param is not None:
+        registered.register_block(*param)
 
     def register(definition: Definition) -> Definition:
         members: dict[str, object] = {
@@ -50,7 +59,10 @@ def register_layer(
             members["top_count"] = tops
         if loss:
             members["is_loss"] = True
+        if param is not None:
+            members["own_block"] = param[0]
         _TYPES[name] = type(name, (base,), members)
+        registered.LAYER_TYPES.add(name)
         return definition
 
     return register
@@ -66,6 +78,17 @@ def layer_types() -> dict[str, type[BaseLayer]]:
     return dict(_TYPES)
 
 
+def refuse_unknown_types(layers: Iterable[tuple[caffe_pb2.LayerParameter, Place]]) -> None:
+    """List the layers' unknown types in one error, if there are several."""
+    unknown = [
+        Unknown("layer type", kind, "", place.at("type").span, partial(did_you_mean, kind, _TYPES))
+        for spec, place in layers
+        if (kind := spec.type) and kind not in _TYPES
+    ]
+    if error := listing(unknown):
+        raise error
+
+
 def layer_class(spec: caffe_pb2.LayerParameter, place: Place) -> type[BaseLayer]:
     if not spec.type:
         raise place.error(f"layer `{spec.name}` has no `type`")
@@ -73,8 +96,14 @@ def layer_class(spec: caffe_pb2.LayerParameter, place: Place) -> type[BaseLayer]
         raise place.at("type").error(
             f"layer `{spec.name}` has the unknown type `{spec.type}`",
             label="no such layer type is registered",
-            help=did_you_mean(spec.type, _TYPES),
+            help=advice(spec.type, partial(did_you_mean, spec.type, _TYPES)),
         )
+    for number, block in enumerate(spec.registered_block):
+        if block.name not in registered.BLOCKS:
+            raise place.at("registered_block", number).error(
+                f"layer `{spec.name}` has the unknown block `{block.name}`",
+                help="import the code that registers it before the net is built",
+            )
     return _TYPES[spec.type]
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from dataclasses import dataclass
 
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.diagnostics import Place
+from netrun.formats.forks import refuse_unsupported_values
 from netrun.formats.legacy import upgrade_net
 from netrun.layers.base import BaseLayer
-from netrun.layers.registry import check_counts, layer_class
+from netrun.layers.registry import check_counts, layer_class, refuse_unknown_types
 from netrun.proto import caffe_pb2
 
 Top = tuple[int, int]
@@ -46,17 +48,16 @@ def wire(net: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState) -
             help="give each `input` one `input_shape`, or else four `input_dim`",
         )
     net, place = upgrade_net(net, place)
-    entries = []
-    for number, original in enumerate(net.layer):
-        if is_active(original, place.at("layer", number), state):
-            spec = caffe_pb2.LayerParameter()
-            spec.CopyFrom(original)
-            entries.append(Entry.of(spec, place.at("layer", number)))
+    layers = [(spec, place.at("layer", number)) for number, spec in enumerate(net.layer)]
+    active = [layer for layer in layers if is_active(*layer, state)]
+    refuse_unknown_types(active)
+    entries = [Entry.of(copy.deepcopy(spec), at) for spec, at in active]
     if not entries:
         phase = caffe_pb2.Phase.Name(state.phase)
         raise place.error(f"the net has no layers{f' in the {phase} phase' * bool(net.layer)}")
     for entry in entries:
         check_counts(entry.spec, entry.place, entry.kind)
+        refuse_unsupported_values(entry.spec, entry.place)
     entries = _insert_splits(entries, _find_producers(entries, net, state))
     for entry in entries:
         if not entry.spec.HasField("phase"):

@@ -101,7 +101,8 @@ def test_a_mistake_is_named_and_located(text, column, message):
     [
         ('botom: "a"', "did you mean `bottom`?"),
         ("conv_param { }", "did you mean `convolution_param`?"),
-        ("prior_box_param { }", None),
+        ("warp_field_param { }", None),
+        ("multibox_loss_param { }", "probably from SSD (weiliu89/caffe)"),
         ('type: "Pooling" stride: 2', "`stride` belongs in `pooling_param { }`"),
         ('stride: 2 type: "Convolution"', "`stride` belongs in `convolution_param { }`"),
         ('relu_param { top: "a" }', "`top` belongs in `layer`, outside `relu_param`"),

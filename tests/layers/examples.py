@@ -7,6 +7,7 @@ import numpy as np
 from netrun import TEST
 
 from . import references as ref
+from .fork_examples import FORKS
 from .one_layer import Example as E
 from .one_layer import Positive
 
@@ -171,9 +172,6 @@ ROUTING = [
     E("Flatten", "", IMAGES, expected=lambda x: x.reshape(2, 120)),
     E("Flatten", "flatten_param { axis: 0 end_axis: -3 }", IMAGES,
       expected=lambda x: x.reshape(8, 5, 6)),
-    E("Permute", "permute_param { order: [3, 0, 1, 2] }", IMAGES,
-      expected=lambda x: np.moveaxis(x, 3, 0)),
-    E("Permute", "permute_param { order: 2 }", IMAGES, expected=lambda x: np.moveaxis(x, 2, 0)),
     E("Reshape", "reshape_param { shape { dim: [0, -1, 3] } }", IMAGES,
       expected=lambda x: x.reshape(2, 40, 3)),
     E("Reshape", "reshape_param { shape { dim: [2, 2] } axis: 1 num_axes: 1 }", IMAGES,
@@ -309,4 +307,5 @@ EXAMPLES = [
     *LOSSES,
     *TORCH3,
     *RECURRENT,
+    *FORKS,
 ]

@@ -2,13 +2,19 @@
 
 import doctest
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 
 import netrun
+from netrun.formats import registered
+from netrun.formats.prototxt import parse_prototxt
 from netrun.layers import registry
+from netrun.proto.caffe_pb2 import FillerParameter, NetParameter, NetState, SolverParameter
 
 from .one_layer import Example
 
@@ -18,13 +24,14 @@ GUIDE = Path(__file__).parents[2] / "docs" / "writing-layers.md"
 @pytest.fixture(autouse=True)
 def _private_registry(monkeypatch):
     monkeypatch.setattr(registry, "_TYPES", registry.layer_types())
+    monkeypatch.setattr(registered, "BLOCKS", {})
 
 
 def test_the_guides_example(tmp_path, monkeypatch, backend):
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL))
     monkeypatch.chdir(tmp_path)
     Path("net.prototxt").write_text(blocks["protobuf"])
-    scope = {"__name__": "guide"}
+    scope = {"__name__": __name__}
     exec(blocks["python"], scope)
     session = doctest.DocTestParser().get_doctest(blocks["pycon"], scope, GUIDE.name, None, 0)
     assert tuple(doctest.DocTestRunner().run(session)) == (0, 3)
@@ -76,3 +83,99 @@ def test_a_host_layer_chooses_its_shape_from_the_data():
 def test_registering_a_name_again_replaces_the_type():
     netrun.register_layer("ReLU")(lambda layer, x: -x)
     assert Example("ReLU", "", [3]).net().forward()["y0"] == -3
+
+
+@dataclass
+class Window:
+    size: int = 3
+
+
+@dataclass
+class WarpParameter:
+    gain: float
+    sizes: list[int]
+    label: str = "none"
+    wrap: bool = True
+    mode: Literal["NEAR", "FAR"] = "NEAR"
+    edge: Literal["FAR", "NEAR"] = "FAR"
+    windows: tuple[Window, ...] = ()
+    limit: float | None = None
+    filler: FillerParameter = field(default_factory=lambda: FillerParameter(value=1))
+
+
+@pytest.fixture
+def _warp():
+    @netrun.register_layer("Warp", param=("warp_param", WarpParameter))
+    def warp(layer, x):
+        return x * layer.param.gain * layer.weights((), layer.param.filler)
+
+
+@pytest.mark.usefixtures("_warp")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("gain: 0.1", WarpParameter(0.1, [])),
+        (
+            """gain: 2 sizes: [1, -2] sizes: 3 label: "é \\"}" wrap: false mode: FAR edge: NEAR
+            windows { } windows { size: 5 } limit: 0 filler { value: 3 }""",
+            WarpParameter(
+                *(2, [1, -2, 3], 'é "}', False, "FAR", "NEAR"),
+                *((Window(3), Window(5)), 0, FillerParameter(value=3)),
+            ),
+        ),
+    ],
+)
+def test_a_block_arrives_as_its_dataclass(text, expected):
+    net = Example("Warp", f"warp_param {{ {text} }}", [10]).net(random_params=False)
+    assert net.layer_dict["layer"].param == expected
+    assert net.forward()["y0"] == pytest.approx(10 * expected.gain * expected.filler.value)
+
+
+@pytest.mark.usefixtures("_warp")
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("warp_param { gian: 1 }", "(?s)unknown field `gian` in `warp_param`.*did you mean `gain`"),
+        ("warp_param { gain: x }", "`gain` takes a number"),
+        ("warp_param { gain: 1 mode: MID }", "the choices are NEAR, FAR"),
+        ("warp_param { }", "the required field `gain` is missing"),
+        ("", "layer `layer` needs `gain` in its `warp_param`"),
+        ("wrap_param { }", "unknown field `wrap_param`"),
+    ],
+)
+def test_a_block_is_checked_like_a_built_in_one(text, complaint):
+    with pytest.raises(netrun.NetrunError, match=complaint) as caught:
+        Example("Warp", text, [1]).net()
+    assert "--> net.prototxt:" in str(caught.value)
+
+
+@pytest.mark.usefixtures("_warp")
+def test_a_block_survives_being_written_and_is_never_dropped():
+    text = Example("Warp", "warp_param { gain: 4 }", [1]).prototxt([(1,)])
+    solver, _ = parse_prototxt(f"net_param {{ {text} }}", SolverParameter)
+    spec, _ = parse_prototxt(text_format.MessageToString(solver.net_param), NetParameter)
+    assert netrun.Net.from_message(spec, NetState()).forward(x0=[2])["y0"] == 8
+    del registered.BLOCKS["warp_param"]
+    netrun.register_layer("Warp")(lambda layer, x: x)
+    with pytest.raises(netrun.NetrunError, match="unknown block `warp_param`"):
+        netrun.Net.from_message(spec, NetState())
+
+
+@dataclass
+class Unwritable:
+    table: dict
+
+
+@pytest.mark.parametrize(
+    ("param", "complaint"),
+    [
+        (("warp", Window), "must end in `_param`"),
+        (("relu_param", Window), "has a `relu_param` already"),
+        (("warp_param", dict), "must be declared as a dataclass"),
+        (("warp_param", Unwritable), "cannot hold `Unwritable.table`"),
+    ],
+)
+def test_a_faulty_declaration(param, complaint):
+    with pytest.raises(netrun.NetrunError, match=complaint):
+        netrun.register_layer("Warp", param=param)
+    assert not registered.BLOCKS

@@ -1,1 +1,1 @@
-"""The layer types of Caffe's best-known forks, one family a file."""
+"""The layer types that Caffe's best-known forks added."""

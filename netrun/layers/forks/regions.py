@@ -79,7 +79,7 @@ class ROIPooling(HostLayer):
         if (strays := boxes[~((boxes[:, 0] >= 0) & (boxes[:, 0] < images)), 0]).size:
             raise _no_such_image(self, strays[0], images)
         if not np.isfinite(boxes).all():
-            raise self.error("got a box whose corners are not finite", "bottom", 1)
+            raise _not_finite(self)
         # In float32 throughout, so that an edge on a whole number falls as it does in the fork.
         scaled = boxes[:, 1:] * np.float32(self.spatial_scale)
         x1, y1, x2, y2 = np.trunc(scaled + np.copysign(np.float32(0.5), scaled)).T[:, :, None]
@@ -149,6 +149,7 @@ def position_sensitive_pooling(layer: CompiledLayer, x: Value, boxes: Value) -> 
     image, x1, y1, x2, y2 = (ops.narrow(boxes, 1, n, 1) for n in range(5))
     known = (image >= 0) & (image < images)
     layer.require(known, image, lambda number: _no_such_image(layer, number, images))
+    layer.require(abs(boxes) < math.inf, boxes, lambda _: _not_finite(layer))
 
     def shares(first: Value, last: Value, size: int) -> Value:
         """Return each cell's weight along one axis, shaped (boxes, bins, cells)."""
@@ -188,6 +189,10 @@ def _box_count(layer: BaseLayer, shape: Shape) -> int:
     if math.prod(shape[1:]) != 5:
         raise layer.bad_bottom(1, shape, "a row for each box: image, x1, y1, x2, y2")
     return shape[0]
+
+
+def _not_finite(layer: BaseLayer) -> NetrunError:
+    return layer.error("got a box whose corners are not finite", "bottom", 1)
 
 
 def _no_such_image(layer: BaseLayer, number: float, images: int) -> NetrunError:
