@@ -4,10 +4,14 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 from netrun.errors import NetrunError
+
+# Inside `written_together`: each finished draft, and the path that it is to take.
+_finished: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("finished", default=None)
 
 
 @contextmanager
@@ -25,17 +29,40 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def written_together() -> Iterator[None]:
+    """Hold back the block's atomic writes until all are on the disk, so that all or none appear."""
+    finished: list[tuple[Path, Path]] = []
+    token = _finished.set(finished)
+    try:
+        yield
+        for draft, target in finished:
+            with _reporting_failure(target):
+                draft.replace(target)
+    finally:
+        _finished.reset(token)
+        for draft, _ in finished:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
 def _replacement(target: Path) -> Iterator[BinaryIO]:
     draft = _draft_beside(target)
     file = draft.open("x+b")
     try:
         with file:
+            # A private file stays private. Some file systems have no modes.
+            with suppress(OSError):
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
+        if (finished := _finished.get()) is None:
+            draft.replace(target)
+        else:
+            finished.append((draft, target))
+    except BaseException:
         draft.unlink(missing_ok=True)
+        raise
 
 
 @contextmanager
