@@ -18,11 +18,16 @@ class SourceError(NetrunError):
         self.excerpt = excerpt
 
     def __str__(self) -> str:
-        lines = [self.message, self.excerpt]
-        if self.help:
-            gutter = " " * max(self.excerpt.find("-->"), 1)
-            lines.append(f"{gutter} = help: {self.help}")
+        lines = [self.message, self.excerpt, self.help and self._remark("help", self.help)]
         return "\n".join(filter(None, lines))
+
+    def note(self, text: str) -> None:
+        """Add a fact below the excerpt."""
+        self.excerpt = "\n".join(filter(None, [self.excerpt, self._remark("note", text)]))
+
+    def _remark(self, kind: str, text: str) -> str:
+        gutter = " " * max(self.excerpt.find("-->"), 1)
+        return f"{gutter} = {kind}: {text}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +76,9 @@ class Span(NamedTuple):
         before = self.before
         column = len(before) + 1
         rest = self.source.text[self.start :].partition("\n")[0].rstrip()
-        marked = _printable(rest[: min(self.end - self.start, CONTEXT)])
-        before = _printable(before if len(before) <= CONTEXT else "..." + before[-CONTEXT:])
-        rest = _printable(rest if len(rest) <= CONTEXT else rest[:CONTEXT] + "...")
+        marked = printable(rest[: min(self.end - self.start, CONTEXT)])
+        before = printable(before if len(before) <= CONTEXT else "..." + before[-CONTEXT:])
+        rest = printable(rest if len(rest) <= CONTEXT else rest[:CONTEXT] + "...")
         carets = " " * cell_len(before) + "^" * max(cell_len(marked), 1)
         gutter = " " * len(str(self.line))
         return (
@@ -84,6 +89,6 @@ class Span(NamedTuple):
         ).rstrip()
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Replace whatever would move a terminal's cursor away from the carets."""
     return "".join(char if char.isprintable() else "?" for char in text.replace("\t", "    "))

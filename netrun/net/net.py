@@ -18,7 +18,7 @@ from netrun.formats.diagnostics import Place
 from netrun.formats.prototxt import read_prototxt
 from netrun.formats.weights import read_weights
 from netrun.layers.python import PythonLayer
-from netrun.net import batches
+from netrun.net import batch_statistics, batches
 from netrun.net import weights as weight_io
 from netrun.net.assembly import Assembly, Hook
 from netrun.net.call import Call
@@ -70,7 +70,7 @@ class Net:
         spec, place = read_prototxt(os.fsdecode(network_file), caffe_pb2.NetParameter)
         state = caffe_pb2.NetState(phase=phase, level=level or 0, stage=[*spec.state.stage])
         state.stage.extend([stages] if isinstance(stages, str) else stages or ())
-        self.assembly = Assembly(spec, place, state)
+        self._assemble(spec, place, state)
         if weights is not None:
             self.copy_from(weights)
 
@@ -80,7 +80,7 @@ class Net:
     ) -> Net:
         """Build a net from a NetParameter. `place` lets errors point into the text it came from."""
         net = cls.__new__(cls)
-        net.assembly = Assembly(spec, place or Place.nowhere(), state)
+        net._assemble(spec, place or Place.nowhere(), state)
         return net
 
     def __repr__(self) -> str:
@@ -233,12 +233,15 @@ class Net:
         for param in self.assembly.params:
             param.blob.diff_cell.clear()
 
-    def copy_from(self, path: PathLike) -> None:
-        """Load the params of the layers that a caffemodel, binary or HDF5, names."""
+    def copy_from(self, path: PathLike, *, skip_mismatched: bool = False) -> None:
+        """Load the params of the layers that a caffemodel, binary or HDF5, names.
+
+        With `skip_mismatched`, a layer whose params have other shapes there stays as it is.
+        """
         if isinstance(path, Net):
             raise NetrunError("`copy_from` takes a file", help="for a net, call `share_with`")
         name = os.fsdecode(path)
-        weight_io.load(self.assembly, read_weights(name), f"`{name}`")
+        weight_io.load(self.assembly, read_weights(name), f"`{name}`", skip_mismatched)
 
     def share_with(self, other: Net) -> None:
         """Use the params of `other`, not copies of them, in the layers of the same name."""
@@ -302,8 +305,16 @@ class Net:
         self._warn_if_nothing_runs_backward()
         Call.backward(self.assembly, first, last, {}).run()
 
+    def _assemble(
+        self, spec: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState
+    ) -> None:
+        self.assembly = Assembly(spec, place, state)
+        batch_statistics.warn_if_unused(self.assembly)
+
     @cached_property
     def _whole_forward(self) -> Call:
+        # Only now, because a script may load or write the statistics after building the net.
+        batch_statistics.warn_if_empty(self.assembly)
         return self._forward_call(None, None, None)
 
     @cached_property

@@ -31,6 +31,7 @@ class Node:
     """For each param, whether it gets a gradient."""
     changed_later: set[Cell] = field(default_factory=set)
     """The data of those bottoms and tops that a later layer changes in place."""
+    has_loaded_weights: bool = False
     _saved: dict[Cell, Cell] = field(default_factory=dict)
     """Where `forward` leaves those of its inputs that are changed before `backward` reads them."""
     _kept: dict[int, Cell] = field(default_factory=dict)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from netrun import memory
 from netrun.blob import Blob, describe_shape
 from netrun.errors import NetrunError
 from netrun.formats import wire
 from netrun.formats.stored import Arrays, StoredBlob, Weights
 from netrun.formats.weights import encode_caffemodel, write_pieces
 from netrun.layers.base import BaseLayer
+from netrun.net import lineage
 from netrun.net.assembly import Assembly
 from netrun.proto import caffe_pb2
 
@@ -21,30 +24,42 @@ log = logging.getLogger("netrun")
 Source = TypeVar("Source", Blob, StoredBlob)
 
 _NAMES_SHOWN = 12
+_SKIP = "give `skip_mismatched=True` to `copy_from`, or `skip_mismatched_weights: true` to a solver"
 
 
-def load(net: Assembly, stored: Weights, origin: str) -> None:
+def load(net: Assembly, stored: Weights, origin: str, skip_mismatched: bool = False) -> None:
     """Copy stored weights into the net. If any of them does not fit, none is copied.
 
-    Layers that get no weights are logged, and it is an error if none gets any.
+    Layers that get no weights are logged, and it is an error if none gets any. With
+    `skip_mismatched`, a layer that its weights do not fit gets none.
     """
     pairs = list(_match(net, stored, origin))
-    for layer, blob, source in pairs:
-        if not source.fits(blob.shape):
-            raise _mismatch(layer, blob, source.shape, origin)
+    misfits = [
+        (layer, blob, source) for layer, blob, source in pairs if not source.fits(blob.shape)
+    ]
+    if misfits and (not skip_mismatched or {x[0] for x in misfits} == {x[0] for x in pairs}):
+        layer, blob, source = misfits[0]
+        raise _mismatch(net, layer, blob, source.shape, origin, None if skip_mismatched else _SKIP)
+    skipped = {layer: None for layer, _, _ in misfits}
+    pairs = [pair for pair in pairs if pair[0] not in skipped]
     loaded = {blob.data_cell for _, blob, _ in pairs}
     left_out = [param.layer.name for param in net.params if param.blob.data_cell not in loaded]
     if left_out and not loaded:
         offered = [name for name, blobs in stored.items() if blobs]
         raise NetrunError(
             f"{origin} has weights for none of the net's layers",
-            help=f"layers are matched by name: it has {_names(offered) or 'no weights at all'}, "
-            f"and the net has {_names(left_out)}",
+            help=f"layers are matched by name: it has {quoted(offered) or 'no weights at all'}, "
+            f"and the net has {quoted(left_out)}",
         )
+    memory.require(sum(4 * math.prod(cell.shape) for cell in loaded), f"loading {origin}")
     for _, blob, source in pairs:
         source.read_into(blob.data_cell.overwrite())
-    if left_out:
-        log.warning("%s has no weights for %s", origin, _names(left_out))
+    for node in net.nodes:
+        node.has_loaded_weights |= any(blob.data_cell in loaded for blob in node.layer.blobs)
+    if reshaped := [layer.name for layer in skipped]:
+        log.warning("%s has weights of other shapes for %s", origin, quoted(reshaped))
+    if absent := [name for name in left_out if name not in reshaped]:
+        log.warning("%s has no weights for %s", origin, quoted(absent))
 
 
 def share(net: Assembly, other: Assembly) -> None:
@@ -54,7 +69,7 @@ def share(net: Assembly, other: Assembly) -> None:
     pairs = list(_match(net, offered, origin))
     for layer, blob, source in pairs:
         if source.shape != blob.shape:
-            raise _mismatch(layer, blob, source.shape, origin)
+            raise _mismatch(net, layer, blob, source.shape, origin)
     # Going by cell keeps params that are shared inside the net together.
     sources = {blob.data_cell: source for _, blob, source in pairs}
     for blob in (blob for node in net.nodes for blob in node.layer.blobs):
@@ -132,18 +147,28 @@ def _match(
         yield from ((layer, layer.blobs[number], blob) for number, blob in given.items())
 
 
-def _names(names: Sequence[str]) -> str:
+def quoted(names: Sequence[str]) -> str:
     distinct = list(dict.fromkeys(names))
     shown = ", ".join(f"`{name}`" for name in distinct[:_NAMES_SHOWN])
     more = len(distinct) - _NAMES_SHOWN
     return f"{shown} and {more} more" if more > 0 else shown
 
 
-def _mismatch(layer: BaseLayer, blob: Blob, shape: tuple[int, ...], origin: str) -> Exception:
+def _mismatch(
+    net: Assembly,
+    layer: BaseLayer,
+    blob: Blob,
+    shape: tuple[int, ...],
+    origin: str,
+    option: str | None = None,
+) -> Exception:
+    number = next(n for n, node in enumerate(net.nodes) if node.layer is layer)
+    causes = ["check its settings and the size of its input"]
+    causes += [lineage.trace_shape(net.nodes[:number], name) for name in layer.spec.bottom[:1]]
+    remedy = ", or ".join(filter(None, ["rename the layer", option]))
     return layer.error(
         f"has a param of shape {describe_shape(blob.shape)}, "
         f"but in {origin} it is {describe_shape(shape)}",
         "name",
-        help="check its settings and the size of its input, "
-        "or rename the layer to start it from its fillers",
+        help=f"{': '.join(causes)}. To start it from its fillers, {remedy}",
     )
