@@ -1,20 +1,23 @@
-"""The progress bar of `netrun train`."""
+"""Progress bars, on stderr."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from rich.console import Console, RenderableType
 from rich.constrain import Constrain
 from rich.progress import (
     BarColumn,
+    DownloadColumn,
     MofNCompleteColumn,
     Progress,
     Task,
     TextColumn,
     TimeRemainingColumn,
+    TransferSpeedColumn,
 )
 
 from netrun.solver import Observer, Solver
@@ -41,7 +44,7 @@ class ProgressBar(Progress, Observer):
 
     def get_renderables(self) -> Iterable[RenderableType]:
         for task in self.tasks:
-            self.update(task.id, completed=self._solver.iter)
+            self.update(task.id, completed=self._solver.latest_iteration)
             self.update(task.id, description=self._describe(task))
             # The margin is for the "^C" that a terminal echoes, which must not start a new line.
             yield Constrain(self.make_tasks_table([task]), self.console.width - 3)
@@ -70,6 +73,17 @@ class ProgressBar(Progress, Observer):
         return "  ".join(filter(None, parts))
 
 
+@contextmanager
+def download_bar(name: str, size: int) -> Iterator[Callable[[int], None]]:
+    """Give a function to call with each count of bytes that arrive. Only a terminal shows it."""
+    console = Console(stderr=True)
+    columns = name, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        yield partial(bar.advance, bar.add_task(name, total=size))
+
+
 def _brief(score: Score) -> str:
     return f"{score.name} {score.value:#.4g}"
 
@@ -78,4 +92,5 @@ def _examples_per_iteration(solver: Solver) -> tuple[int, str]:
     net = solver.net.assembly
     shape = next((blob.shape for blob in net.blobs.values() if blob.shape), (1,))
     batch_size = next((feed.batch_size for feed in feeds(net)), shape[0])
-    return batch_size * solver.param.iter_size, "images" if len(shape) == 4 else "examples"
+    count = batch_size * solver.param.iter_size * solver.team.size
+    return count, "images" if len(shape) == 4 else "examples"

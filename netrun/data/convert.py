@@ -26,8 +26,8 @@ log = logging.getLogger("netrun")
 
 _IMAGES_AT_ONCE = 64
 _CIFAR_SHAPE = (3, 32, 32)
-_CIFAR_RECORD = np.dtype([("label", np.uint8), ("image", np.uint8, _CIFAR_SHAPE)])
-_CIFAR_FILES = {"train": [f"data_batch_{n}.bin" for n in range(1, 6)], "test": ["test_batch.bin"]}
+CIFAR_RECORD = np.dtype([("label", np.uint8), ("image", np.uint8, _CIFAR_SHAPE)])
+CIFAR_FILES = {"train": [f"data_batch_{n}.bin" for n in range(1, 6)], "test": ["test_batch.bin"]}
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def convert_cifar(folder: Path, output_folder: Path, backend: str) -> None:
         create_database(output_folder / f"cifar10_test_{backend}", backend) as test,
     ):
         for writer, split in ((train, "train"), (test, "test")):
-            records = np.concatenate([_read_cifar(folder / name) for name in _CIFAR_FILES[split]])
+            records = np.concatenate([_read_cifar(folder / name) for name in CIFAR_FILES[split]])
             log.info("Writing %sing data", split.title())
             _put_numbered(writer, records["image"], records["label"], digits=5)
 
@@ -186,13 +186,13 @@ def _read_cifar(path: Path) -> np.ndarray:
         content = path.read_bytes()
     except OSError as error:
         raise NetrunError(f"cannot read `{path}`: {error.strerror}", help=advice) from None
-    if not content or len(content) % _CIFAR_RECORD.itemsize:
+    if not content or len(content) % CIFAR_RECORD.itemsize:
         raise NetrunError(
             f"`{path}` has {len(content):,} bytes, "
-            f"which do not make whole records of {_CIFAR_RECORD.itemsize:,}",
+            f"which do not make whole records of {CIFAR_RECORD.itemsize:,}",
             help=advice,
         )
-    return np.frombuffer(content, _CIFAR_RECORD)
+    return np.frombuffer(content, CIFAR_RECORD)
 
 
 def _put_numbered(writer: Writer, images: np.ndarray, labels: np.ndarray, digits: int) -> None:

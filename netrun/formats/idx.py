@@ -33,6 +33,16 @@ def read_idx(path: Path) -> np.ndarray:
         raise NetrunError(f"cannot read `{path}`: {error.strerror}") from error
 
 
+def write_idx(path: Path, array: np.ndarray) -> None:
+    """Write an array of bytes, gzipped if the name says so, with no time or name in the header."""
+    content = struct.pack(f">HBB{array.ndim}I", 0, 0x08, array.ndim, *array.shape)
+    content += array.astype(np.uint8, casting="safe").tobytes()
+    with path.open("wb") as file:
+        is_gzip = path.suffix == ".gz"
+        with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_gzip else file as stream:
+            stream.write(content)
+
+
 def _read_header(stream: BufferedIOBase, path: Path) -> tuple[np.dtype, tuple[int, ...]]:
     zeros, type_code, axes = _unpack(">HBB", stream, path)
     if zeros != 0 or type_code not in _DTYPES or not 1 <= axes <= _MAX_AXES:
