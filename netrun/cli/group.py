@@ -8,14 +8,11 @@ from typing import Any, NoReturn
 import click
 
 import netrun
-from netrun.cli.device_query import device_query
+from netrun import parallel
+from netrun.cli import commands
 from netrun.cli.flags import Argument, respell
 from netrun.cli.messages import StderrHandler, open_log_file
-from netrun.cli.sample import sample
-from netrun.cli.test import test
-from netrun.cli.time import time
-from netrun.cli.train import train
-from netrun.errors import NetrunError
+from netrun.errors import NetrunError, did_you_mean
 from netrun.logs import GLOG_LEVELS, logging_to
 
 _INTERRUPTED = 130
@@ -24,7 +21,7 @@ _IGNORED_GLOG_SWITCHES = "colorlogtostderr log_prefix stop_logging_if_full_disk"
 
 
 class _Group(click.Group):
-    """The tools are imported only when one is asked for."""
+    """Takes its commands from `commands`, and its flags as Caffe does."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -35,18 +32,35 @@ class _Group(click.Group):
             ]
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.commands, *_tools()]
+        return [name for section in commands.by_section().values() for name in section]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = cmd_name.replace("-", "_")
-        return self.commands.get(name) or _tools().get(name)
+        return commands.find(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if commands.find(args[0]) is None and not ctx.resilient_parsing:
+            hint = did_you_mean(args[0], self.list_commands(ctx))
+            if args[0].endswith(".prototxt"):
+                hint = f"did you mean `train {args[0]}`?"
+            ctx.fail(str(NetrunError(f"No such command {args[0]!r}.", help=hint)))
+        return super().resolve_command(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands under headings, and the options after them."""
+        for heading, section in commands.by_section().items():
+            with formatter.section(heading):
+                formatter.write_dl([(n, c.get_short_help_str(120)) for n, c in section.items()])
+        click.Command.format_options(self, ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Put the group's own flags before the command and all others after it."""
+        if ctx.resilient_parsing:
+            # A line that the shell is completing may end before a flag's value.
+            return super().parse_args(ctx, args)
         own = self.get_params(ctx)
-        # Only the flags' options can tell the command from the value of a flag before it.
-        known = [*own, *(param for command in self.commands.values() for param in command.params)]
-        name = next((a.words[0] for a in respell(args, known) if _is_plain(a.words)), None)
+        name = _command_name(args, own)
         command = self.get_command(ctx, name) if name else None
         if name is None or command is None:
             words = [name] if name else [w for a in respell(args, own) for w in a.words]
@@ -71,10 +85,13 @@ class _Group(click.Group):
             _fail(ctx, "interrupted", _INTERRUPTED)
 
 
-def _tools() -> dict[str, click.Command]:
-    from netrun.cli import models, tools
-
-    return models.COMMANDS | tools.COMMANDS
+def _command_name(args: list[str], own: list[click.Parameter]) -> str | None:
+    first = next((a.words for a in respell(args, own) if a.option is None), None)
+    if first is None or _is_plain(first):
+        return first[0] if first else None
+    # Only a flag's option can tell the command from the value of that flag before it.
+    known = [param for c in map(commands.find, commands.CAFFE_COMMANDS) if c for param in c.params]
+    return next((a.words[0] for a in respell(args, own + known) if _is_plain(a.words)), None)
 
 
 def _is_plain(words: list[str]) -> bool:
@@ -82,13 +99,13 @@ def _is_plain(words: list[str]) -> bool:
 
 
 def _fail(ctx: click.Context, message: str, status: int = 1) -> NoReturn:
+    parallel.report_failure(message)
     click.echo(f"{click.style('error', fg='red', bold=True)}: {message}", err=True)
     ctx.exit(status)
 
 
 @click.group(
     cls=_Group,
-    commands=[train, test, sample, time, device_query],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(netrun.__version__, message="netrun version %(version)s")
@@ -124,6 +141,7 @@ def main(ctx: click.Context, minloglevel: int, log_dir: Path | None, wants_lines
     Examples:
       netrun train configs/lenet.prototxt
       netrun test
+      netrun summary configs/resnet.prototxt
       caffe train --solver=solver.prototxt 2> train.log
     """
     level = GLOG_LEVELS[min(max(minloglevel, 0), 3)]

@@ -110,7 +110,7 @@ def convert_mnist_data(images: Path, labels: Path, database: Path, backend: str)
 @click.argument("output_folder", type=_PATH)
 @click.argument("backend", type=_BACKEND)
 def convert_cifar_data(input_folder: Path, output_folder: Path, backend: str) -> None:
-    """Store CIFAR-10's binary files in two new databases.
+    """Store CIFAR-10's files in two new databases.
 
     \b
     Example, which makes cifar10_train_lmdb and cifar10_test_lmdb:

@@ -17,7 +17,7 @@ _PHASES = {"TRAIN": caffe_pb2.TRAIN, "TEST": caffe_pb2.TEST, "ALL": None}
 @click.argument("source", type=_PATH)
 @click.argument("target", type=_PATH)
 def upgrade_net_proto_text(source: Path, target: Path) -> None:
-    """Rewrite an old net's prototxt in today's format.
+    """Rewrite an old net's text in today's format.
 
     Comments are not kept. netrun also runs old files as they are.
 
@@ -45,7 +45,7 @@ def upgrade_net_proto_binary(source: Path, target: Path) -> None:
 @click.argument("source", type=_PATH)
 @click.argument("target", type=_PATH)
 def upgrade_solver_proto_text(source: Path, target: Path) -> None:
-    """Rewrite an old solver's prototxt in today's format.
+    """Rewrite an old solver in today's format.
 
     \b
     Example:
@@ -73,7 +73,9 @@ def upgrade_solver_proto_text(source: Path, target: Path) -> None:
 )
 @click.option("--display_lrm", is_flag=True, help="Show the learning-rate multipliers.")
 def draw_net(net: Path, image: Path, rankdir: str, phase: str, display_lrm: bool) -> None:
-    """Draw a net with Graphviz, in the format of IMAGE's extension.
+    """Draw a net with Graphviz, as Caffe does.
+
+    IMAGE's extension chooses the format. `netrun draw` needs no Graphviz.
 
     \b
     Example:
