@@ -18,7 +18,7 @@ from netrun.inference.deploy import Placed
 from netrun.inference.preprocessing import Preprocessing
 from netrun.net import Net
 from netrun.proto.caffe_pb2 import LayerParameter, NetState
-from netrun.runs import Run, read_recipe
+from netrun.runs import Run, class_names, read_recipe
 from netrun.solver.recipe import NetRecipe
 
 PathLike = str | os.PathLike[str]
@@ -43,6 +43,15 @@ class Model:
         for path in self.weights:
             net.copy_from(path)
         return net
+
+    def use_single_records(self) -> Shape | None:
+        """Set the batch size to 1, and return a record's shape. None means whole blobs only."""
+        inputs = [layer for layer in self.net.spec.layer if layer.type == "Input"]
+        shapes = [shape for layer in inputs for shape in layer.input_param.shape]
+        if self.batch_axis or sum(len(x.top) for x in inputs) != 1 or not shapes:
+            return None
+        shapes[0].dim[:1] = [1]
+        return tuple(shapes[0].dim[1:]) or None
 
     def prototxt(self) -> str:
         return text_format.MessageToString(self.net.spec, as_utf8=True)
@@ -99,9 +108,8 @@ def _read(
     if given:
         raise NetrunError(f"got {len(shapes)} shapes for {len(shapes) - len(given)} inputs")
     batch_axis = int(sources[0].spec.type in _TIME_FIRST)
-    return Model(
-        deploy.as_net(layers, test.spec.name), weights, preprocessing, batch_axis=batch_axis
-    )
+    classes = class_names(test.spec)
+    return Model(deploy.as_net(layers, test.spec.name), weights, preprocessing, classes, batch_axis)
 
 
 def _shapes_and_steps(
@@ -118,8 +126,13 @@ def _shapes_and_steps(
         mean = read_mean(transform, place.at("transform_param"))
     except NetrunError as error:
         lost_mean = error
+    fitted = spec.data_param
+    is_fitted = fitted.backend == fitted.AUTO
+    record = (1, fitted.channels, fitted.height, fitted.width)
     try:
-        shapes = _sample_shapes(source)
+        # A run that states its records' shape predicts without its data.
+        is_stated = is_fitted and all(record) and names == spec.top[:1]
+        shapes = {spec.top[0]: record} if is_stated else _sample_shapes(source)
     except NetrunError as error:
         # A net that was downloaded comes without its data.
         shapes = _shapes_from_settings(spec, None if mean is None else mean.shape) or stated
@@ -132,8 +145,15 @@ def _shapes_and_steps(
         shapes = shapes | {spec.top[0]: (*first[:2], crop, crop)}
         if spec.type == "ImageData" and not spec.image_data_param.new_height:
             size = None
-    steps = Preprocessing(size, crop=crop, mean=mean, scale=transform.scale, lost_mean=lost_mean)
-    return shapes | stated, steps
+    return shapes | stated, Preprocessing(
+        size,
+        smooth=is_fitted,
+        crop=(crop, crop) if crop else None,
+        mean=mean,
+        scale=(transform.scale,),
+        lost_mean=lost_mean,
+        columns=tuple(fitted.column),
+    )
 
 
 def _sample_shapes(source: Placed) -> dict[str, Shape]:

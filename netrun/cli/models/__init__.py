@@ -2,4 +2,8 @@
 
 import click
 
-COMMANDS: dict[str, click.Command] = {}
+from netrun.cli.models import deploy, export, predict
+
+COMMANDS: dict[str, click.Command] = {
+    str(command.name): command for command in (predict.predict, deploy.deploy, export.export)
+}

@@ -1,0 +1,154 @@
+"""Finds the records to predict on: in pictures, folders, tables and arrays."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netrun.blob import describe_shape
+from netrun.cell import Shape
+from netrun.errors import NetrunError, did_you_mean
+from netrun.formats.image import ENCODINGS
+
+Inputs = str | os.PathLike[str] | np.ndarray | Mapping[str, Any] | Iterable[Any]
+
+_TABLES = (".csv", ".tsv")
+_ARRAYS = (".npy", ".npz")
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    content: Path | np.ndarray | dict[str, np.ndarray]
+    """An image file, a (channels, height, width) array, or whole blobs by name."""
+    short_name: Path
+    """For files that are made of it: its path within the folder that was given, less the suffix."""
+
+    @property
+    def is_picture(self) -> bool:
+        if isinstance(self.content, np.ndarray):
+            return len(self.content) in (1, 3) and 1 not in self.content.shape[1:]
+        return isinstance(self.content, Path)
+
+
+def find_records(inputs: Inputs, shape: Shape | None, columns: Iterable[str]) -> Iterator[Record]:
+    """Yield records of about this `shape`. With None, each array is a whole blob."""
+    single = not isinstance(inputs, list | tuple | Iterator)
+    given: Any = [inputs] if single else inputs
+    for number, item in enumerate(given):
+        if hasattr(item, "getbands"):  # An image of Pillow's, in any mode.
+            item = item.convert("L" if shape and shape[0] == 1 else "RGB")
+        if not isinstance(item, str | os.PathLike):
+            name = "array" if single else f"array{number}"
+            yield from _in_arrays(item, name, name, shape)
+        elif (path := Path(item)).is_dir():
+            yield from _in_folder(path)
+        elif not path.exists():
+            others = map(str, path.parent.glob("*"))
+            raise NetrunError(f"cannot find `{path}`", help=did_you_mean(str(path), others))
+        elif path.suffix.lower() in _TABLES:
+            yield from _in_table(path, shape, list(columns))
+        elif path.suffix.lower() in _ARRAYS:
+            yield from _in_array_file(path, shape)
+        else:
+            yield Record(str(path), path, Path(path.stem))
+
+
+def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file:
+            content = np.load(file)
+            return content if isinstance(content, np.ndarray) else dict(content)
+    # NumPy passes on whatever zipfile, zlib and its own parser raise.
+    except Exception as error:
+        raise NetrunError(f"cannot read `{path}` as NumPy's arrays: {error}") from None
+
+
+def _in_folder(folder: Path) -> Iterator[Record]:
+    files = [
+        file
+        for file in sorted(path.relative_to(folder) for path in folder.rglob("*.*"))
+        if file.suffix[1:].lower() in ENCODINGS
+        and not any(part.startswith(".") for part in file.parts)
+    ]
+    if not files:
+        raise NetrunError(f"there are no pictures in `{folder}`")
+    return (Record(str(folder / file), folder / file, file.with_suffix("")) for file in files)
+
+
+def _in_table(path: Path, shape: Shape | None, columns: list[str]) -> Iterator[Record]:
+    from netrun.data.tables import read_columns
+
+    if not columns:
+        raise NetrunError(
+            f"`{path}` is a table, but the net was not trained on one",
+            help="save the rows with `numpy.save`",
+        )
+    rows = read_columns(path, columns)
+    return _in_arrays(rows.reshape(len(rows), -1), str(path), path.stem, shape)
+
+
+def _in_array_file(path: Path, shape: Shape | None) -> Iterator[Record]:
+    """Of an archive's arrays, take those that hold records, and so not the labels."""
+    arrays = read_arrays(path)
+    if shape is None or not isinstance(arrays, dict):
+        return _in_arrays(arrays, str(path), path.stem, shape)
+    records: list[Record] = []
+    errors = []
+    for number, (key, array) in enumerate(arrays.items()):
+        try:
+            records += _in_arrays(array, f"{path}:{key}", f"{path.stem}-{number}", shape)
+        except NetrunError as error:
+            errors.append(error)
+    if not records:
+        raise errors[0] if errors else NetrunError(f"`{path}` holds no arrays")
+    return iter(records)
+
+
+def _in_arrays(arrays: Any, name: str, stem: str, shape: Shape | None) -> Iterator[Record]:
+    if isinstance(arrays, Mapping) or shape is None:
+        named = arrays.items() if isinstance(arrays, Mapping) else [("", arrays)]
+        yield Record(name, {key: _numbers(array, name) for key, array in named}, Path(stem))
+        return
+    records, is_batch = _as_records(_numbers(arrays, name), shape, name)
+    for n, record in enumerate(records):
+        names = (f"{name}[{n}]", f"{stem}-{n}") if is_batch else (name, stem)
+        yield Record(names[0], record, Path(names[1]))
+
+
+def _numbers(array: Any, name: str) -> np.ndarray:
+    if (values := np.asarray(array)).dtype.kind not in "biuf" or not values.size:
+        raise NetrunError(f"`{name}` holds no numbers")
+    return values
+
+
+def _as_records(array: np.ndarray, shape: Shape, name: str) -> tuple[np.ndarray, bool]:
+    """Return an array as (records, channels, height, width), and whether it was a batch."""
+    size, channels = math.prod(shape), shape[0]
+    is_picture = len(shape) == 3 and min(shape[1:]) > 1
+    if is_picture and array.ndim in (3, 4):
+        batch = array if array.ndim == 4 else array[None]
+        if batch.shape[1] == channels:
+            return batch, array.ndim == 4
+        if batch.shape[3] == channels:
+            # Channels last is Pillow's layout, in which they are RGB. `--data` reads it so too.
+            planes = batch.transpose(0, 3, 1, 2)
+            return planes[:, ::-1] if channels == 3 else planes, array.ndim == 4
+    is_row = array.shape[-1:] == (size,)
+    # A last axis of 3 or 4 is colour, and not a grey picture that is so narrow.
+    if is_picture and channels == 1 and array.ndim in (2, 3) and not is_row and array.shape[-1] > 4:
+        return array.reshape(-1, 1, *array.shape[-2:]), array.ndim == 3
+    is_batch = array.ndim > 0 and math.prod(array.shape[1:]) == size
+    is_reordered = is_picture and not is_row and array.squeeze().shape[-2:] != shape[1:]
+    if (is_batch or array.size == size) and not is_reordered:
+        return array.reshape(-1, *(shape if len(shape) == 3 else (1, 1, size))), is_batch
+    raise NetrunError(
+        f"`{name}` is {describe_shape(array.shape)}, "
+        f"but the net takes records of {describe_shape(shape)}"
+    )
