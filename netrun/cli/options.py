@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from netrun import devices
+from netrun import devices, parallel
 from netrun.logs import NOTICE, log
 from netrun.runs import Run
 
@@ -44,6 +47,19 @@ def check_int32(ctx: click.Context, param: click.Parameter, number: int | None) 
     return number
 
 
+def paths_and_settings(words: Sequence[str], most: int) -> tuple[list[Path | None], list[str]]:
+    """Divide a command's arguments into `most` paths, filled up with None, and `key=value`s."""
+    # A layer's name may hold a slash, but so does a path such as `sweep/lr=0.1/net.prototxt`.
+    settings = [x for x in words if re.match(r"[^=]+=", x) and not os.path.exists(x)]  # noqa: PTH110
+    paths: list[Path | None] = [Path(word) for word in words if word not in settings]
+    if len(paths) > most:
+        raise click.UsageError(
+            f"Got unexpected extra argument ({paths[most]}). Data goes after --data, "
+            "and a setting is written without spaces, as in base_lr=0.1."
+        )
+    return paths + [None] * (most - len(paths)), settings
+
+
 def one_file(argument: Path | None, flag: Path | None, what: str) -> Path:
     """Return the file that was given either as an argument or with Caffe's flag."""
     if (file := argument or flag) is None or (argument and flag):
@@ -72,11 +88,21 @@ def _choose_gpu(ctx: click.Context, param: click.Parameter, text: str | None) ->
     if text == "-1":
         devices.set_mode_cpu()
     elif text:
-        devices.use_gpu(devices.gpu_numbers(text)[0])
+        numbers = devices.gpu_numbers(text)
+        if ctx.command.name == "train":
+            parallel.use_gpus(numbers)
+            return
+        if len(numbers) > 1:
+            log.log(NOTICE, "Only `train` uses several GPUs, so this takes GPU %d.", numbers[0])
+        devices.use_gpu(numbers[0])
 
 
 gpu = click.option(
-    "--gpu", metavar="N", expose_value=False, callback=_choose_gpu, help="Run on this GPU."
+    "--gpu",
+    metavar="N",
+    expose_value=False,
+    callback=_choose_gpu,
+    help="Run on this GPU. `train` also takes a list, or `all`.",
 )
 level = click.option(
     "--level", type=int, callback=check_int32, metavar="N", help="The level for the layers' rules."
@@ -92,8 +118,13 @@ data = click.option(
     "--data",
     type=PATH,
     metavar="PATH",
-    help="What the net reads: for Data layers a folder of IDX files, laid out like MNIST; "
-    "for TextData a text file; for SequenceData a .npz file.",
+    help="What the net reads: a folder with a folder of images for each class, a list of images, "
+    "IDX files, a NumPy, CSV or HDF5 file, or a database; for TextData a text file.",
 )
+label = click.option(
+    "--label", metavar="NAME", help="The column or the array of --data that holds the labels."
+)
+settings = click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
+words = partial(click.argument, "words", nargs=-1)
 weights = partial(click.option, "--weights", metavar="A,B", callback=split_at_commas)
 iterations = partial(click.option, "--iterations", type=click.IntRange(min=1), metavar="N")

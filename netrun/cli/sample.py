@@ -9,6 +9,7 @@ import click
 
 from netrun.cli import options
 from netrun.cli.messages import StderrHandler, pass_stderr
+from netrun.cli.output import json_option, print_json
 from netrun.runs import Run, TextModel, read_recipe
 
 
@@ -32,6 +33,7 @@ from netrun.runs import Run, TextModel, read_recipe
     help="Lower is safer and duller. 1 is the net's own odds, and 0 always its first choice.",
 )
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Makes the text repeatable.")
+@json_option
 @pass_stderr
 def sample(
     stderr: StderrHandler,
@@ -41,6 +43,7 @@ def sample(
     length: int,
     temperature: float,
     seed: int | None,
+    as_json: bool,
 ) -> None:
     """Write text with a net that was trained on a TextData layer.
 
@@ -50,6 +53,7 @@ def sample(
     Examples:
       netrun sample
       netrun sample runs/001-char-lstm --prime "The class " --length 300 --seed 1
+      netrun sample --temperature 0 --json
     """
     stderr.keep_to_notes()
     weights = [weights_file] if weights_file else []
@@ -58,5 +62,8 @@ def sample(
         weights = weights or [given.find_weights()]
         given = given.net_file
     characters = TextModel(read_recipe(given), weights).sample(length, prime, temperature, seed)
+    if as_json:
+        print_json({"prime": prime, "text": "".join(characters)})
+        return
     for text in itertools.chain([prime], characters, ["\n"]):
         click.echo(text.encode(errors="surrogateescape"), nl=False)

@@ -11,15 +11,19 @@ import click
 
 from netrun.cli import options
 from netrun.cli.messages import StderrHandler, pass_stderr
+from netrun.cli.output import json_option, print_json
 from netrun.logs import NOTICE, log
+from netrun.net import Net
 from netrun.proto.caffe_pb2 import TEST, NetState
-from netrun.runs import Run, read_net, read_recipe, score, score_batches, use_data
+from netrun.runs import Run, prepare_to_score, read_net, score, score_batches
+from netrun.runs.folder import near_here
+from netrun.runs.scoring import as_record
+from netrun.runs.training import log_device
 from netrun.solver.scores import DEFAULT_BATCHES, Evaluation
 
 
 @click.command(cls=options.CaffeCommand)
-@click.argument("source", type=options.PATH, required=False, metavar="[RUN | NET WEIGHTS]")
-@click.argument("weights_file", required=False, metavar="")
+@options.words(metavar="[RUN | NET WEIGHTS] [KEY=VALUE]...")
 @click.option(
     "--model",
     type=options.PATH,
@@ -27,21 +31,26 @@ from netrun.solver.scores import DEFAULT_BATCHES, Evaluation
     help=f"Caffe's way to give NET: it scores {DEFAULT_BATCHES} batches and logs each.",
 )
 @options.weights(help="Caffemodels to score.")
+@click.option("--best", is_flag=True, help="Score the run's best weights, not its last.")
 @options.iterations(help="Score this many batches instead.")
 @options.data
+@options.label
 @options.stage
 @options.level
+@json_option
 @pass_stderr
 def test(
     stderr: StderrHandler,
-    source: Path | None,
-    weights_file: str | None,
+    words: tuple[str, ...],
     model: Path | None,
     weights: list[str],
+    best: bool,
     iterations: int | None,
     data: Path | None,
+    label: str | None,
     stages: list[str],
     level: int | None,
+    as_json: bool,
 ) -> None:
     """Score a trained net on its whole test set, once.
 
@@ -51,19 +60,27 @@ def test(
     \b
     Examples:
       netrun test
-      netrun test runs/001-lenet
+      netrun test runs/001-lenet --best --json
+      netrun test --data new-photos batch_size=10
       netrun test configs/lenet.prototxt lenet_iter_1000.caffemodel
       netrun test -model net.prototxt -weights lenet_iter_1000.caffemodel -iterations 100
     """
+    (source, weights_file), settings = options.paths_and_settings(words, 2)
     state = NetState(level=level, stage=stages)
-    if weights_file:
-        weights = [*weights, weights_file]
+    weights = [*weights, str(weights_file)] if weights_file else weights
+    settings += [f"label_source={label}"] if label else []
+    if best and weights:
+        raise click.UsageError("Give --best or the weights to score, not both.")
     if model is not None:
         if source is not None or data is not None:
             raise click.UsageError("--model takes neither RUN, NET nor --data.")
         if not weights:
             raise click.UsageError("Give the weights to score, with --weights.")
-        _test_as_caffe(model, weights, state, iterations or DEFAULT_BATCHES)
+        net = read_net(model, TEST, state, settings).build()
+        evaluations = [_test_as_caffe(net, weights, iterations or DEFAULT_BATCHES)]
+        # After `2>&1` a script expects each score once, on a log line.
+        if as_json or not _streams_are_joined():
+            _print(evaluations, weights, as_json)
         return
 
     stderr.keep_to_notes()
@@ -71,37 +88,34 @@ def test(
     with ExitStack() as stack:
         if isinstance(given, Run):
             log.log(NOTICE, "Scoring %s", given.folder)
-            weights = weights or [str(given.find_weights())]
+            weights = weights or [str(given.find_weights("best" if best else "weights"))]
             # These are the user's paths, and the working directory is about to change.
-            weights = [str(Path(name).absolute()) for name in weights]
-            net_file, data = given.net_file.absolute(), data and data.absolute()
-            stack.enter_context(given.in_working_directory())
-        else:
-            net_file = given
-        recipe = read_recipe(net_file)
-        if data is not None:
-            use_data(recipe, data)
+            weights, data = [str(Path(x).absolute()) for x in weights], data and data.absolute()
+            given = stack.enter_context(given.entered()).net_file
+            data = data and near_here(data)
+        recipe = prepare_to_score(given, settings, data, weights)
         evaluations = score(recipe, weights, iterations, state)
-    for number, evaluation in enumerate(evaluations):
-        if len(evaluations) > 1:
-            click.echo(f"test net #{number}")
-        _print(evaluation)
+    _print(evaluations, weights, as_json)
 
 
-def _test_as_caffe(model: Path, weights: list[str], state: NetState, batches: int) -> None:
-    log.info("Use CPU.")
-    evaluation = score_batches(read_net(model, TEST, state).build(), weights, batches)
+def _test_as_caffe(net: Net, weights: list[str], batches: int) -> Evaluation:
+    log_device()
+    evaluation = score_batches(net, weights, batches)
     log.info("Loss: %g", evaluation.loss)
     for result in evaluation.scores:
         log.info("%s", result)
-    # After `2>&1` a script expects each score once, on a log line.
-    if not _streams_are_joined():
-        _print(evaluation)
+    return evaluation
 
 
-def _print(evaluation: Evaluation) -> None:
-    for result in evaluation.scores:
-        click.echo(f"{result.name} = {result.value:g}")
+def _print(evaluations: list[Evaluation], weights: list[str], as_json: bool) -> None:
+    if as_json:
+        print_json({"weights": weights, "tests": list(map(as_record, evaluations))})
+        return
+    for number, evaluation in enumerate(evaluations):
+        if len(evaluations) > 1:
+            click.echo(f"test net #{number}")
+        for result in evaluation.scores:
+            click.echo(f"{result.name} = {result.value:g}")
 
 
 def _streams_are_joined() -> bool:

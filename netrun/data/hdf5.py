@@ -14,6 +14,7 @@ from netrun.data.cursor import InOrder, Shuffled
 from netrun.data.feed import LARGE_BATCH, Batch, Feed, Loader
 from netrun.data.file_list import read_file_list
 from netrun.data.settings import check_batch_fits, check_source_and_batch_size, reported_at
+from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.proto import caffe_pb2
 
@@ -76,7 +77,7 @@ def open_hdf5(layer: caffe_pb2.LayerParameter, place: Place, rng: np.random.Gene
     paths = read_file_list(param.source, source)
     with reported_at(source):
         files = [Hdf5File(path, list(layer.top), MEMORY_BUDGET) for path in paths]
-    _check_files_agree(files, layer.top, source)
+        check_files_agree(files, layer.top)
     if not any(file.rows for file in files):
         raise source.error(f"the files listed in `{param.source}` have no rows")
     loader, sizes = Hdf5Loader(files), [file.rows for file in files]
@@ -85,12 +86,12 @@ def open_hdf5(layer: caffe_pb2.LayerParameter, place: Place, rng: np.random.Gene
     return Feed(loader, cursor, param.batch_size)
 
 
-def _check_files_agree(files: Sequence[Hdf5File], tops: Sequence[str], place: Place) -> None:
+def check_files_agree(files: Sequence[Hdf5File], tops: Sequence[str]) -> None:
     first, *others = files
     for file in others:
         for top, expected, shape in zip(tops, first.row_shapes, file.row_shapes, strict=True):
             if shape != expected:
-                raise place.error(
+                raise NetrunError(
                     f"a row of `{top}` has the shape {expected} in `{first.path}`, "
                     f"but {shape} in `{file.path}`"
                 )

@@ -59,6 +59,10 @@ def find_idx_set(folder: str | Path) -> IdxSet:
     return IdxSet(pair("train"), pair("test"))
 
 
+def has_idx_files(folder: Path) -> bool:
+    return bool(_list_candidates(folder))
+
+
 def _list_candidates(folder: Path) -> list[_Candidate]:
     try:
         paths = sorted(folder.iterdir())

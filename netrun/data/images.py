@@ -10,6 +10,7 @@ from netrun.data.cursor import InOrder, Shuffled
 from netrun.data.feed import LARGE_BATCH, Batch, Feed, Loader
 from netrun.data.idx_source import open_idx
 from netrun.data.image_list import ImageFiles, read_image_list
+from netrun.data.sets.source import open_source
 from netrun.data.settings import (
     PREFETCH,
     check_batch_fits,
@@ -33,24 +34,24 @@ class ImageLoader(Loader):
     """Each batch takes its shape from its first image, as in Caffe."""
 
     def __init__(self, source: ImageSource, transform: Transform, tops: int, prefetch: int) -> None:
-        self._source, self._transform = source, transform
+        self.source, self._transform = source, transform
         self._tops, self._prefetch = tops, prefetch
         self._accepted_shapes: set[tuple[int, ...]] = set()
         self._check_shapes([source.first], np.array([0]))
         self.record_size = math.prod(transform.shape_after(source.first.shape))
 
     def batches_ahead(self, batch_size: int) -> int:
-        slow = self._source.decodes or batch_size * self._source.first.size >= LARGE_BATCH
+        slow = self.source.decodes or batch_size * self.source.first.size >= LARGE_BATCH
         return self._prefetch if slow else 0
 
     def load(self, records: np.ndarray, position: int) -> Batch:
-        images, labels = self._source.read(records)
+        images, labels = self.source.read(records)
         self._check_shapes(images[:1] if isinstance(images, np.ndarray) else images, records)
         transformed = self._transform.apply(images, (self.seed, position))
         return [transformed, np.asarray(labels)][: self._tops]
 
     def _check_shapes(self, images: Images, records: np.ndarray) -> None:
-        describe, shape_after = self._source.describe, self._transform.shape_after
+        describe, shape_after = self.source.describe, self._transform.shape_after
         for number, shape in enumerate(image.shape for image in images):
             if shape not in self._accepted_shapes:
                 if error := self._transform.objection(shape, describe(records[number])):
@@ -72,6 +73,8 @@ def open_data(
     """Return the feed of the Data layer at `place`."""
     param, at = layer.data_param, place.at("data_param")
     check_source_and_batch_size(param, at)
+    if param.backend == param.AUTO:
+        return _feed(open_source(layer, place, phase), _for_phase(layer, phase), place, phase, rng)
     idx = param.backend == param.IDX
     source = open_idx(layer, place) if idx else _open_database(layer, place)
     return _feed(source, layer, place, phase, rng)
@@ -98,6 +101,15 @@ def open_image_data(
     if param.rand_skip:
         feed.cursor.position = int(rng.integers(min(param.rand_skip, len(listed))))
     return feed
+
+
+def _for_phase(layer: caffe_pb2.LayerParameter, phase: int) -> caffe_pb2.LayerParameter:
+    """One AUTO layer may serve both phases, so it neither shuffles nor mirrors in TEST."""
+    spec = caffe_pb2.LayerParameter()
+    spec.CopyFrom(layer)
+    if phase == caffe_pb2.TEST:
+        spec.data_param.shuffle = spec.transform_param.mirror = False
+    return spec
 
 
 def _open_database(layer: caffe_pb2.LayerParameter, place: Place) -> ImageSource:

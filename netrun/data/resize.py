@@ -1,16 +1,28 @@
-"""OpenCV's bilinear resize of 8-bit images, in its own fixed-point arithmetic."""
+"""OpenCV's bilinear resize, in its own fixed-point arithmetic for 8-bit images."""
 
 import numpy as np
 
 _ONE = 2048
 
 
-def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Return a (channels, rows, columns) image of bytes in another size, as `cv::resize` would."""
+def resize(image: np.ndarray, height: int, width: int, zoom: float | None = None) -> np.ndarray:
+    """Return a (channels, rows, columns) image in another size, as `cv::resize` would.
+
+    Bytes stay bytes, and all else becomes float32. `zoom` is the factor from which the size was
+    rounded, if it was.
+    """
     if image.shape[1:] == (height, width):
         return image
-    above, below, above_weight, below_weight = _taps(image.shape[1], height, snap_to_edge=False)
-    left, right, left_weight, right_weight = _taps(image.shape[2], width, snap_to_edge=True)
+    above, below, above_weight, below_weight = _taps(image.shape[1], height, zoom, snap=False)
+    left, right, left_weight, right_weight = _taps(image.shape[2], width, zoom, snap=True)
+    if image.dtype != np.uint8:
+        wide = image[..., left] * left_weight + image[..., right] * right_weight
+        blend = wide[:, above] * above_weight[:, None] + wide[:, below] * below_weight[:, None]
+        return np.asarray(blend, np.float32)
+    above_weight, below_weight, left_weight, right_weight = (
+        np.rint(weight * _ONE).astype(np.int32)
+        for weight in (above_weight, below_weight, left_weight, right_weight)
+    )
     if 2 * height < image.shape[1]:
         image = image[:, np.concatenate([above, below])]
         above, below = np.arange(2 * height).reshape(2, height)
@@ -25,13 +37,12 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     return resized
 
 
-def _taps(old: int, new: int, *, snap_to_edge: bool) -> tuple[np.ndarray, ...]:
+def _taps(old: int, new: int, zoom: float | None, *, snap: bool) -> tuple[np.ndarray, ...]:
     """Return, for each new position along an axis, the two old ones and their weights."""
-    centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
-    if snap_to_edge:
+    centres = ((np.arange(new) + 0.5) * (1 / (zoom or new / old)) - 0.5).astype(np.float32)
+    if snap:
         centres = centres.clip(0, old - 1)
     floors = np.floor(centres)
     fractions = centres - floors
     neighbours = (floors.astype(np.intp) + np.array([[0], [1]])).clip(0, old - 1)
-    weights = np.rint(np.stack([1 - fractions, fractions]) * _ONE).astype(np.int32)
-    return (*neighbours, *weights)
+    return (*neighbours, 1 - fractions, fractions)

@@ -19,7 +19,9 @@ Images = np.ndarray | list[np.ndarray]
 Labels = np.ndarray | Sequence[float]
 
 CACHE_BYTES = 256 << 20
-"""A set of images of one shape that takes no more than this is decoded only once."""
+"""Raw images of one shape that take no more than this are read only once."""
+DECODED_BYTES = 1 << 30
+"""The same for images that need decoding. Of a set up to four times as large, a part is kept."""
 
 # Images with more values are handled one at a time, which keeps each in the processor's cache.
 _SMALL_IMAGE = 1 << 14
@@ -45,7 +47,7 @@ class ImageSource(ABC):
         """Name an image in a way that lets the user find it."""
         return f"image {record:,}"
 
-    def _stacked_if_small(self, images: list[np.ndarray]) -> Images:
+    def stacked_if_small(self, images: list[np.ndarray]) -> Images:
         alike = all(image.shape == self.first.shape for image in images)
         return np.array(images) if alike and self.first.size <= _SMALL_IMAGE else images
 
@@ -87,7 +89,7 @@ class DatabaseSource(ImageSource):
         if small and (plain := decode_plain_records(values, self.first.shape)):
             return plain
         images, labels = zip(*map(self._decode, records.tolist(), values), strict=True)
-        return self._stacked_if_small(list(images)), labels
+        return self.stacked_if_small(list(images)), labels
 
     def describe(self, record: int) -> str:
         key = self._database.key(record).decode(errors="backslashreplace")
@@ -121,7 +123,7 @@ class ListSource(ImageSource):
         return min(len(self._listed), limit)
 
     def read(self, records: np.ndarray) -> tuple[Images, Labels]:
-        images = self._stacked_if_small([self._decode(record) for record in records])
+        images = self.stacked_if_small([self._decode(record) for record in records])
         return images, [self._listed[record].label for record in records]
 
     def describe(self, record: int) -> str:
@@ -135,34 +137,45 @@ class ListSource(ImageSource):
 
 
 class _CachedSource(ImageSource):
-    """Keeps the images of another source that are like its first, as they are read."""
+    """Keeps the first `kept` images of another source as they are read, if they are alike."""
 
-    def __init__(self, source: ImageSource, size: int) -> None:
+    def __init__(self, source: ImageSource, size: int, kept: int) -> None:
         self._source = source
         self.first, self.decodes = source.first, source.decodes
-        self._images = np.empty((size, *self.first.shape), self.first.dtype)
-        self._labels = np.empty(size, np.float32)
+        self._images = np.empty((kept, *self.first.shape), self.first.dtype)
+        self._labels = np.empty(kept, np.float32)
         self._held = np.zeros(size, bool)
 
     def count(self, limit: int) -> int:
         return min(len(self._held), limit)
 
     def read(self, records: np.ndarray) -> tuple[Images, Labels]:
-        if self._held[records].all():
-            if self.first.size > _SMALL_IMAGE:
-                return [self._images[record] for record in records], self._labels[records]
+        held = self._held[records]
+        if held.all() and self.first.size <= _SMALL_IMAGE:
             return self._images.take(records, axis=0), self._labels[records]
-        images, labels = self._source.read(records)
-        if isinstance(images, np.ndarray):
-            self._keep(records, images, labels)
-        else:
-            for record, image, label in zip(records, images, labels, strict=True):
-                self._keep(record, image, label)
-        self.decodes = self.decodes and not self._held.all()
-        return images, labels
+        if not held.any():
+            return self._read_and_keep(records)
+        fresh = iter(()) if held.all() else zip(*self._read_and_keep(records[~held]), strict=True)
+        pairs = [
+            (self._images[record], self._labels[record]) if is_held else next(fresh)
+            for record, is_held in zip(records, held, strict=True)
+        ]
+        images, labels = zip(*pairs, strict=True)
+        return self.stacked_if_small(list(images)), labels
 
     def describe(self, record: int) -> str:
         return self._source.describe(record)
+
+    def _read_and_keep(self, records: np.ndarray) -> tuple[Images, Labels]:
+        images, labels = self._source.read(records)
+        if isinstance(images, np.ndarray) and records.max() < len(self._images):
+            self._keep(records, images, labels)
+        else:
+            for record, image, label in zip(records, images, labels, strict=True):
+                if record < len(self._images):
+                    self._keep(record, image, label)
+        self.decodes = self.decodes and not self._held.all()
+        return images, labels
 
     def _keep(self, records: np.ndarray, images: np.ndarray, labels: Labels | float) -> None:
         if images.shape[-3:] == self.first.shape and images.dtype == self.first.dtype:
@@ -172,11 +185,12 @@ class _CachedSource(ImageSource):
 
 def cached_if_small(source: ImageSource) -> ImageSource:
     """Return a source with the same images, which reads each only once if all fit in memory."""
-    capacity = CACHE_BYTES // max(source.first.nbytes, 64)
-    size = source.count(capacity + 1)
-    if size > capacity:
+    capacity = (DECODED_BYTES if source.decodes else CACHE_BYTES) // max(source.first.nbytes, 64)
+    largest = 4 * capacity if source.decodes else capacity
+    size = source.count(largest + 1)
+    if size > largest:
         return source
-    cached = _CachedSource(source, size)
+    cached = _CachedSource(source, size, min(size, capacity))
     if size <= _READ_AT_ONCE and source.first.size <= _SMALL_IMAGE and not source.decodes:
         # In bulk this takes a third of the time that it would between the steps of a small net.
         for start in range(0, size, 256):

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from google.protobuf.message import Message
 
-from netrun.data import find_idx_set
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.diagnostics import Place
 from netrun.formats.legacy import upgrade_net
 from netrun.formats.prototxt import read_prototxt
 from netrun.logs import NOTICE, log
 from netrun.net import Net
-from netrun.proto.caffe_pb2 import DataParameter, NetParameter, NetState, Phase
-from netrun.solver.recipe import NetRecipe, Recipe, is_for_tests
+from netrun.proto.caffe_pb2 import NetParameter, NetState, Phase
+from netrun.runs.overrides import Setting, change_layers
+from netrun.solver.recipe import Change, NetRecipe, Recipe
 
 CONFIGS = "configs"
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -24,66 +24,29 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = _PACKAGE / CONFIGS if (_PACKAGE / CONFIGS).is_dir() else _PACKAGE.parent / CONFIGS
 
 _PATH_FIELDS = ("source", "label_source", "mean_file", "root_folder")
-_ONE_FILE_BLOCKS = {"TextData": "text_data_param", "SequenceData": "sequence_data_param"}
 
 
-def read_recipe(file: str | os.PathLike[str]) -> Recipe:
+def read_recipe(file: str | os.PathLike[str], change: Change | None = None) -> Recipe:
     """Like `Recipe.read`, but netrun's own configs and sample data are found from anywhere."""
-    recipe = Recipe.read(_find_config(Path(file)))
+    recipe = Recipe.read(_find_config(Path(file)), change)
     for net in (recipe.train, *recipe.tests):
         _find_bundled_data(net)
     return recipe
 
 
-def read_net(file: str | os.PathLike[str], phase: Phase, selection: NetState) -> NetRecipe:
+def read_net(
+    file: str | os.PathLike[str], phase: Phase, selection: NetState, settings: Sequence[str] = ()
+) -> NetRecipe:
     """Read a net file alone, at the level of `selection` and with its stages besides the file's."""
     spec, place = upgrade_net(*read_prototxt(_find_config(Path(file)), NetParameter))
     stages = [*spec.state.stage, *selection.stage]
     net = NetRecipe(spec, place, NetState(phase=phase, level=selection.level, stage=stages))
     _find_bundled_data(net)
+    parsed = list(map(Setting.parse, settings))
+    if stray := [setting for setting in parsed if setting.solver_field]:
+        raise stray[0].error("it is the solver's, and only the net is used here")
+    change_layers(parsed, [spec])
     return net
-
-
-def use_data(recipe: Recipe, path: str | os.PathLike[str]) -> None:
-    """Make the recipe read `path`: a text or NumPy file, or for Data layers a folder of IDX files.
-
-    A file is divided between training and testing as the layers' `holdout` says, or else 9 to 1.
-    """
-    blocks = [
-        getattr(layer, _ONE_FILE_BLOCKS[layer.type])
-        for net in (recipe.train, *recipe.tests)
-        for layer in net.spec.layer
-        if layer.type in _ONE_FILE_BLOCKS
-    ]
-    if not blocks:
-        _use_idx_set(recipe, path)
-        return
-    source = str(Place.nowhere().find(str(path), "data file"))
-    if source.encode(errors="replace").decode() != source:
-        raise NetrunError(f"the name {source!r} is not UTF-8", help="rename the file")
-    # One share for all layers, or a test could read what another layer trains on.
-    holdout = max(block.holdout for block in blocks) or 0.1
-    for block in blocks:
-        block.source, block.holdout = source, holdout
-
-
-def _use_idx_set(recipe: Recipe, folder: str | os.PathLike[str]) -> None:
-    layers = [
-        (layer, net.spec is not recipe.train.spec or is_for_tests(layer))
-        for net in (recipe.train, *recipe.tests)
-        for layer in net.spec.layer
-        if layer.type == "Data"
-    ]
-    if not layers:
-        raise NetrunError(
-            f"`{recipe.path}` has no Data layer to read `{folder}`",
-            help="name the files in the net's own data layers instead",
-        )
-    files = find_idx_set(Path(folder))
-    for layer, tests in layers:
-        images, labels = files.test if tests else files.train
-        source = DataParameter(backend="IDX", source=str(images), label_source=str(labels))
-        layer.data_param.MergeFrom(source)
 
 
 def require_data(net: Net, place: Place) -> None:

@@ -50,6 +50,14 @@ def score_batches(net: Net, weights: Weights, batches: int) -> scores.Evaluation
     return scores.evaluate(net.assembly, batches, log_batch)
 
 
+def as_record(evaluation: scores.Evaluation) -> dict[str, float | list[float]]:
+    """Return each output by name: a number, or a list if it has several."""
+    values: dict[str, list[float]] = {}
+    for result in evaluation.scores:
+        values.setdefault(result.name, []).append(result.value)
+    return {name: each if len(each) > 1 else each[0] for name, each in values.items()}
+
+
 def _prepare(net: Net, weights: Weights, batches: int | None) -> None:
     for path in weights:
         net.copy_from(path)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -36,6 +36,8 @@ BARE_NET_DEFAULTS = SolverParameter(
 TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 NetText = tuple[NetParameter, Place]
+Change = Callable[[SolverParameter], Sequence[str]]
+"""Alters a solver's settings before its nets are read, and returns the fields that it set."""
 
 
 @dataclass
@@ -62,14 +64,17 @@ class Recipe:
     place: Place
     train: NetRecipe
     tests: list[NetRecipe]
+    data: object = field(default=None, repr=False)
+    """The data that the nets were fitted to, held so that they need not read it again."""
 
     @staticmethod
-    def read(file: str | os.PathLike[str]) -> Recipe:
+    def read(file: str | os.PathLike[str], change: Change | None = None) -> Recipe:
         path = Path(os.fsdecode(file))
         if not is_solver_file(path):
-            return _from_net_file(path)
+            return _from_net_file(path, change)
         param, place = read_prototxt(path, SolverParameter)
         upgrade_solver(param, place)
+        place = _changed(param, place, change)
         name = _train_net_field(param, place)
         if name.endswith("_param"):
             net = upgrade_net(getattr(param, name), place.at(name))
@@ -78,6 +83,23 @@ class Recipe:
         train = _in_state(net, NetState(phase=TRAIN), param.train_state)
         tests = _test_nets(param, place, param.test_iter, net if name.startswith("net") else None)
         return Recipe(path, "solver file", param, place, train, tests)
+
+    @property
+    def specs(self) -> list[NetParameter]:
+        """Each net's message, once."""
+        return list({id(net.spec): net.spec for net in (self.train, *self.tests)}.values())
+
+    @property
+    def weights(self) -> list[str]:
+        """The files to start from. One `weights` field may name several."""
+        return [name.strip() for names in self.param.weights for name in names.split(",")]
+
+    def insert_layer(self, spec: NetParameter, number: int, layer: LayerParameter) -> None:
+        """Add a layer to one of `specs`. Errors still point at the other layers' text."""
+        spec.layer.insert(number, layer)
+        for net in (self.train, *self.tests):
+            if net.spec is spec:
+                net.place = _with_layer_at(net.place, number, len(spec.layer))
 
     def select_train_net(self, level: int | None, stages: Sequence[str]) -> None:
         """Set the train net's level and add to its stages, as `train_state` would."""
@@ -111,6 +133,7 @@ def is_for_tests(layer: LayerParameter) -> bool:
 def has_test_data(net: NetParameter) -> bool:
     return any(
         is_for_tests(layer)
+        or layer.data_param.holdout
         or layer.text_data_param.holdout
         or layer.sequence_data_param.holdout
         or layer.type == "AdditionData"
@@ -119,7 +142,25 @@ def has_test_data(net: NetParameter) -> bool:
     )
 
 
-def _from_net_file(path: Path) -> Recipe:
+def _changed(param: SolverParameter, place: Place, change: Change | None) -> Place:
+    """Apply `change`. Errors must not point at the values in the text that it has replaced."""
+    names = change(param) if change else ()
+    return place.upgraded({(name,): ("(replaced)",) for name in names}) if names else place
+
+
+def _with_layer_at(place: Place, number: int, count: int) -> Place:
+    start = (*place.steps, "layer")
+    before = {(*start, n): (*start, n) for n in range(count - 1)} | dict(place.origins or {})
+    after = {(*start, number): place.steps}
+    for steps, origin in before.items():
+        layer = steps[len(start)] if steps[:-1][: len(start)] == start else None
+        if isinstance(layer, int):
+            steps = (*start, layer + (layer >= number), *steps[len(start) + 1 :])
+        after[steps] = origin
+    return Place(place.source, place.steps, after)
+
+
+def _from_net_file(path: Path, change: Change | None) -> Recipe:
     original, root = read_prototxt(path, NetParameter)
     net = upgrade_net(original, root)
     bare = not original.HasField("solver")
@@ -128,9 +169,10 @@ def _from_net_file(path: Path) -> Recipe:
     tested = has_test_data(net[0])
     if bare and not tested:
         param.ClearField("test_interval")
+    upgrade_solver(param, place)
+    place = _changed(param, place, change)
     if param.HasField("test_interval"):
         tested = param.test_interval > 0
-    upgrade_solver(param, place)
     for name in TRAIN_NET_FIELDS:
         if param.HasField(name):
             raise place.at(name).error(

@@ -176,7 +176,7 @@ def test_stage_and_level_reach_the_train_net(project, flags, stages, level):
         ("train lenet", 1, "comes with netrun is `configs/lenet.prototxt`"),
         ("train tdnn.prototxt", 1, "comes with netrun is `configs/tdnn.prototxt`"),
         ("train set", 1, "`set` is a folder"),
-        ("train block.prototxt --data lost", 1, "cannot list the folder `lost`"),
+        ("train block.prototxt --data lost", 1, "cannot find the data `lost`"),
         ("train block.prototxt -weights lost", 1, "cannot find the weights file `lost`"),
         ("train block.prototxt -snapshot lost", 1, "cannot read `lost`"),
         ("train deploy.prototxt --data set", 1, "has no Data layer"),
