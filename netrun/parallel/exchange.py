@@ -28,18 +28,36 @@ def copy_from_leader(nets: Sequence[Assembly], team: Team, iteration: int) -> No
     """Give every rank the weights of rank 0, and its order of the data."""
     cells = list(dict.fromkeys(param.blob.data_cell for net in nets for param in net.params))
     sources = [feed for net in nets for feed in feeds(net)]
-    outline = iteration, [cell.shape for cell in cells], [feed.batch_size for feed in sources]
-    if team.broadcast(outline) != outline:
-        raise NetrunError(
-            "the params, the batch sizes or the iteration are not those of rank 0",
-            help="give every rank the same files, and the same snapshot",
-        )
+    _require_same(
+        team,
+        (iteration, [cell.shape for cell in cells], [feed.batch_size for feed in sources]),
+        "its params, batch sizes or iteration",
+        help="give every rank the same files, and the same snapshot",
+    )
+    # Each rank works out the update for itself, and must round it as the others do.
+    _require_same(
+        team,
+        "GPU" if nets[0].device else _vector_lanes(),
+        "its kind of processor",
+        help="run all ranks on GPUs, or set NETRUN_ISA to an instruction set that all hosts have",
+    )
     for cell in cells:
         weights = team.broadcast(cell.read() if team.leads else None)
         if not team.leads:
             cell.overwrite()[...] = weights
     for feed in sources:
         feed.go_to(team.broadcast(feed.bookmark))
+
+
+def _require_same(team: Team, value: object, what: str, help: str) -> None:
+    if team.broadcast(value) != value:
+        raise NetrunError(f"this rank differs from rank 0 in {what}", help=help)
+
+
+def _vector_lanes() -> int:
+    from netrun.backends.cpu.target import host_target
+
+    return host_target().lanes
 
 
 class _Bucket:
@@ -89,14 +107,14 @@ class Exchange:
     def backward_steps(self) -> list[Step]:
         """Return a backward pass from cleared diffs, which sends all buckets but the last."""
         steps: list[Step] = []
-        cleared: set[Cell] = set()
+        uncleared = {param.blob.diff_cell for param in _learned(self._net, self._net.nodes)}
         for (start, end), bucket in zip(self._spans, self._buckets, strict=True):
             diffs = [b.diff_cell for node in self._net.nodes[start:end] for b in node.layer.blobs]
-            steps.append(Traced(partial(_clear, [cell for cell in diffs if cell not in cleared])))
+            steps.append(Traced(partial(_clear, [cell for cell in diffs if cell in uncleared])))
             steps += [*self._net.backward_steps(start, end - 1), Traced(bucket.trace_packing)]
             if start:
                 steps.append(partial(self._team.start_sum, bucket.cell, overlapped=True))
-            cleared.update(diffs)
+            uncleared.difference_update(diffs)
         return steps
 
     def finish_backward(self) -> None:

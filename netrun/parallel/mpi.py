@@ -109,7 +109,8 @@ class MpiTeam(Team):
         sending = self._comm.isend(_Farewell(self.rank, self._calls, message), 0)
         # If rank 0 is busy and many have failed, the first to lose patience ends the rest.
         deadline = time.monotonic() + PATIENCE * (1 + self.rank / self.size)
-        while time.monotonic() < deadline:
+        # The only farewell that comes here is that of rank 0.
+        while time.monotonic() < deadline and not self._farewells:
             sending.Test()
             time.sleep(0.01)
         print(f"error: rank {self.rank}: {message}", file=sys.stderr)

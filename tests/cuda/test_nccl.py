@@ -83,4 +83,6 @@ def test_two_gpus_train_as_one_process(gpu, tmp_path, monkeypatch, arguments, mi
     alone.param.iter_size = 2
     alone.step(4)
     for name in ("a", "b"):
-        assert_allclose(together.net.params[name][0].data, alone.net.params[name][0].data, atol=1e-5)
+        assert_allclose(
+            together.net.params[name][0].data, alone.net.params[name][0].data, atol=1e-5
+        )

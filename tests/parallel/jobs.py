@@ -18,15 +18,18 @@ from netrun.solver import Observer
 RECORDS, TEST_RECORDS, BATCH = 44, 23, 4
 
 
+def pixels(count):
+    return np.random.default_rng(count).integers(256, size=(count, 1, 16, 16))
+
+
 def write_data():
-    random = np.random.default_rng(0)
     for name, count in (("train", RECORDS), ("test", TEST_RECORDS)):
         with create_database(Path(name), "lmdb") as database:
-            for number, image in enumerate(random.integers(256, size=(count, 1, 16, 16))):
+            for number, image in enumerate(pixels(count)):
                 datum = netrun.io.array_to_datum(image.astype("uint8"), number % 10)
                 database.put(b"%04d" % number, datum.SerializeToString())
     with h5py.File("rows.h5", "w") as file:
-        file["data"] = random.normal(size=(RECORDS, 1, 3))
+        file["data"] = np.random.default_rng(0).normal(size=(RECORDS, 1, 3))
         file["label"], file["cont"] = np.zeros(RECORDS), np.ones((RECORDS, 1))
         file["row"] = np.arange(RECORDS)
     Path("rows.txt").write_text("rows.h5\n")
@@ -98,7 +101,8 @@ JOBS = {
     "accumulating": (images("shuffle: true") + LENET, SEEDED + "iter_size: 2 test_iter: 5"),
     "buckets": (images() + TIED, SEEDED),
     "compiled": (images() + learner("InnerProduct", "in", "data", 30) + classifier("in"), SEEDED),
-    "random": (images("shuffle: true") + RANDOM, "display: 1"),
+    "statistics": (images() + layer("BatchNorm", "norm", "data") + classifier("norm"), ""),
+    "random": (images("shuffle: true") + RANDOM, ""),
     "stream": (STREAM, "test_iter: 3"),
 }
 

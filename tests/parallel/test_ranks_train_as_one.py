@@ -76,6 +76,15 @@ def test_ranks_take_records_in_turn(results, ranks):
         assert_array_equal(result["blobs"]["label"], fifth_batch % jobs.RECORDS % 10)
 
 
+def test_running_statistics_are_of_all_ranks_batches(results):
+    # Six iterations and the closing loss make seven passes.
+    records = np.arange(7 * 2 * jobs.BATCH).reshape(7, -1) % jobs.RECORDS
+    means = 0.004 * jobs.pixels(jobs.RECORDS)[records].reshape(7, -1).mean(axis=1)
+    shares = 0.999 ** np.arange(7)[::-1]
+    total, _, weight = results(2, "statistics")[0]["weights"][:3]
+    assert_allclose([total, weight], [shares @ means, shares.sum()], rtol=1e-5)
+
+
 def test_streams_stay_whole(results):
     rows = [result["blobs"]["row"].tolist() for result in results(2, "stream")]
     # Of the 11 batches, rank 1 starts at number 5.
