@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from netrun.blob import Blob, describe_shape
-from netrun.cell import Cell, Shape, collect
+from netrun.cell import Cell, Shape
 from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.formats.registered import read_block
@@ -160,6 +160,5 @@ class HostLayer(BaseLayer):
 
 def contents(cell: Cell) -> np.ndarray:
     """Return a cell's array for a host layer to read, which passes write from now on."""
-    if cell.debtor is not None or cell.source is not None:
-        collect([cell])
+    cell.need()
     return cell.read()

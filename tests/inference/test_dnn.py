@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from netrun import NetrunError, dnn
+from netrun.backends.array import ArrayBackend
 
 NET = """input: "data"
 layer { name: "a" type: "Power" bottom: "data" top: "x" power_param { shift: -1 } }
@@ -132,3 +133,16 @@ def test_suppression_within_classes():
 def test_mistakes_are_named(net, call, message):
     with pytest.raises(NetrunError, match=message):
         call(net)
+
+
+def test_a_detector_stops_compiling_after_its_first_passes(desk, monkeypatch):
+    flatten = 'layer { name: "flat" type: "Flatten" bottom: "conf" top: "flat" }'
+    layers = desk.detector.replace('layer { name: "priors"', flatten + 'layer { name: "priors"')
+    net = dnn.readNetFromCaffe(
+        *desk.model(layers.replace('"loc" bottom: "conf"', '"loc" bottom: "flat"'))
+    )
+    net.setInput(np.zeros((1, 3, 8, 8)))
+    for _ in range(3):
+        net.forward()
+    monkeypatch.delattr(ArrayBackend, "compile")
+    assert net.forward()[0, 0, :, 2].tolist() == [0.25, 0.75, 0, 0]
