@@ -10,7 +10,7 @@ import sys
 from cuda import pathfinder
 from cupy_backends.cuda.libs import nvrtc
 
-from netrun.backends.cuda.cudnn import describe, import_front_end
+from netrun.backends.cuda.cudnn import build_plans, import_front_end
 from netrun.backends.cuda.products import Convolution
 
 H100 = {
@@ -37,6 +37,9 @@ H100 = {
     "l2CacheSize": 52428800,
     "smClockRateKHz": 1980000,
     "memClockRateKHz": 2619000,
+    "memoryBusWidth": 5120,
+    "oversizedSharedMemoryPerBlock": 0,
+    "smCountOrigin": 0,
 }
 
 
@@ -54,8 +57,7 @@ def check_plans(fields):
     cudnn, convolution = import_front_end(), Convolution(*fields)
     device = cudnn.create_device_properties(json.dumps(H100))
     for strict in (False, True):
-        graph, _ = describe(cudnn, convolution, strict, device_property=device)
-        assert graph.get_execution_plan_count(), convolution
+        assert any(build_plans(convolution, strict, device_property=device)), (convolution, strict)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from cuda import pathfinder
 from netrun.backends.cuda.plans import LibraryPlan
 from netrun.backends.cuda.products import Convolution
 from netrun.compiler.affine import Shape
+from netrun.logs import log
 
 MOST_WORKSPACE = 2**30
 
@@ -29,19 +30,8 @@ class Cudnn:
 
     def plans(self, convolution: Convolution, strict: bool) -> Iterator[LibraryPlan]:
         """Yield the ways to do a convolution, from the one that cuDNN expects to be fastest."""
-        # The front end says "no" with several types of exception.
-        refusals = (self._cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError)
-        try:
-            graph, tensors = describe(self._cudnn, convolution, strict, handle=self._handle)
-        except refusals:
-            return
-        for number in range(graph.get_execution_plan_count()):
-            try:
-                graph.build_plan_at_index(number)
-            except refusals:
-                continue
-            if (size := graph.get_workspace_size_plan_at_index(number)) <= MOST_WORKSPACE:
-                yield LibraryPlan(functools.partial(self._launch, graph, tensors, number), size)
+        for graph, tensors, number, size in build_plans(convolution, strict, handle=self._handle):
+            yield LibraryPlan(functools.partial(self._launch, graph, tensors, number), size)
 
     def _launch(
         self, graph: Any, tensors: list[Any], number: int, addresses: Sequence[int], workspace: int
@@ -58,7 +48,28 @@ def import_front_end() -> Any:
     return importlib.import_module("cudnn")
 
 
-def describe(
+def build_plans(
+    convolution: Convolution, strict: bool, **device: Any
+) -> Iterator[tuple[Any, list[Any], int, int]]:
+    """Yield a graph and its tensors, with the number and the workspace of each plan that builds."""
+    cudnn = import_front_end()
+    # The front end says "no" with several types of exception.
+    refusals = (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError)
+    try:
+        graph, tensors = _describe(cudnn, convolution, strict, **device)
+    except refusals as error:
+        log.warning("cuDNN refuses %s, which will be slow: %s", convolution, error)
+        return
+    for number in range(graph.get_execution_plan_count()):
+        try:
+            graph.build_plan_at_index(number)
+        except refusals:
+            continue
+        if (size := graph.get_workspace_size_plan_at_index(number)) <= MOST_WORKSPACE:
+            yield graph, tensors, number, size
+
+
+def _describe(
     cudnn: Any, convolution: Convolution, strict: bool, **device: Any
 ) -> tuple[Any, list[Any]]:
     """Return a graph whose plans are listed, with its tensors in the order of the roles."""
