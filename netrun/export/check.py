@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from netrun.cell import Cell, Shape
 from netrun.errors import NetrunError
-from netrun.export.layers import FreeAxes, Request
+from netrun.export.layers import FreeAxes, Request, state_name
 from netrun.layers.recurrent import RecurrentLayer
+from netrun.logs import log
+from netrun.net.call import Call
 from netrun.net.node import Node
 
 TOLERANCE = 1e-3
@@ -19,30 +23,77 @@ TOLERANCE = 1e-3
 _PICKERS = ("ArgMax", "Threshold", "Upsample", "DetectionOutput")
 _SHARE_OF_OTHER_PICKS = 0.05
 
+Arrays = dict[str, np.ndarray]
 Maker = Callable[[np.random.Generator, Shape], np.ndarray]
 
 
-def compare(model: bytes, request: Request, free_axes: FreeAxes) -> dict[int, float]:
+def compare(model: ModelProto, request: Request, free_axes: FreeAxes) -> dict[int, float]:
     """Return the largest difference at each batch size tried. It changes the net's blobs."""
+    probes = _probes(model, request)
+    run = _runner(model, probes)
+    wanted = {name: request.net.blobs[name] for name in (*request.outputs, *probes)}
+    steps = [step for node in request.nodes() for step in node.forward_steps()]
+    cells = [(name, blob.data_cell) for name, blob in wanted.items()]
+    forward = Call(request.net.assembly, ("export", *wanted), lambda: steps, cells)
+    states = {
+        state_name(node.layer, number): (cell, cell.read().copy())
+        for node in request.nodes()
+        for number, cell in enumerate(getattr(node.layer, "states", ()))
+    }
+    differences: dict[int, float] = {}
+    for size in _batch_sizes(request, free_axes):
+        _resize(request, free_axes, size)
+        feeds = _made_up_inputs(request, np.random.default_rng(size), bool(differences))
+        for name, array in feeds.items():
+            request.net.blobs[name].data[...] = array
+        feeds |= {name: _restart(cell, first) for name, (cell, first) in states.items()}
+        try:
+            expected = forward.run()
+        except NetrunError as error:
+            log.warning("the model is not checked: on made-up inputs, %s", error.message)
+            return {}
+        results = run({x.name: feeds[x.name] for x in model.graph.input})
+        differences[size] = max(
+            _difference(request, name, results[request.output_name(name)], want)
+            for name, want in expected.items()
+        )
+    return differences
+
+
+def _runner(model: ModelProto, probes: Sequence[str]) -> Callable[[Arrays], Arrays]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    blobs, random = request.net.blobs, np.random.default_rng(0)
-    differences = {}
-    for size in _batch_sizes(request, free_axes):
-        _resize(request, free_axes, size)
-        feeds = made_up_inputs(request, random, broken_streams=bool(differences))
-        for name, array in feeds.items():
-            blobs[name].data[...] = array
-        states = _restart_states(request)
-        names = [request.output_name(name) for name in request.outputs]
-        results = session.run(names, feeds | (states if request.carry_state else {}))
-        request.net.forward(end=request.nodes()[-1].layer.name)
-        pairs = zip(request.outputs, results, strict=True)
-        differences[size] = max(_difference(request, name, got) for name, got in pairs)
-    return differences
+    # Messages that are joined end to end merge.
+    extra = ModelProto(graph=GraphProto(output=[ValueInfoProto(name=name) for name in probes]))
+    content = model.SerializeToString() + extra.SerializeToString()
+    with _reporting_refusal():
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def run(feeds: Arrays) -> Arrays:
+        with _reporting_refusal():
+            return dict(zip(names, session.run(names, feeds), strict=True))
+
+    return run
+
+
+@contextmanager
+def _reporting_refusal() -> Iterator[None]:
+    try:
+        yield
+    # ONNX Runtime's errors have no nearer base class.
+    except Exception as error:
+        raise _mismatch(f"the model fails with: {error}") from error
+
+
+def _probes(model: ModelProto, request: Request) -> list[str]:
+    """Name the blobs that detections are made from, since a detector may find nothing in noise."""
+    detectors = (node for node in request.nodes() if node.layer.type == "DetectionOutput")
+    cells = {blob.data_cell for node in detectors for blob in node.bottoms}
+    made = {name for node in model.graph.node for name in node.output}.difference(request.outputs)
+    return [name for name, x in request.net.blobs.items() if x.data_cell in cells and name in made]
 
 
 def _batch_sizes(request: Request, free_axes: FreeAxes) -> list[int]:
@@ -67,19 +118,13 @@ def _resize(request: Request, free_axes: FreeAxes, size: int) -> None:
         node.reshape()
 
 
-def _restart_states(request: Request) -> dict[str, np.ndarray]:
-    states = {}
-    for layer in (node.layer for node in request.nodes()):
-        for number, cell in enumerate(getattr(layer, "states", ())):
-            if isinstance(layer, RecurrentLayer):
-                cell.overwrite()[...] = 0
-            states[f"{layer.name}.state{number}"] = cell.read().copy()
-    return states
+def _restart(cell: Cell, first: np.ndarray) -> np.ndarray:
+    contents = cell.overwrite()
+    contents[...] = first if first.shape == cell.shape else 0
+    return contents.copy()
 
 
-def made_up_inputs(
-    request: Request, random: np.random.Generator, broken_streams: bool = False
-) -> dict[str, np.ndarray]:
+def _made_up_inputs(request: Request, random: np.random.Generator, broken_streams: bool) -> Arrays:
     """Return noise for each input, or whole numbers where a layer reads it as such."""
     makers: dict[Cell, Maker] = {}
     for node in reversed(request.nodes()):
@@ -121,9 +166,8 @@ def _boxes(random: np.random.Generator, shape: Shape) -> np.ndarray:
     return np.pad(corners, ((0, 0), (1, 0))).reshape(shape)
 
 
-def _difference(request: Request, name: str, got: np.ndarray) -> float:
+def _difference(request: Request, name: str, got: np.ndarray, want: np.ndarray) -> float:
     """Return how far an output is from netrun's. Raise if that is more than rounding explains."""
-    want = request.net.blobs[name].data
     kinds = {node.layer.type for node in Request(request.net, [name]).nodes()}
     finite = abs(want[np.isfinite(want)])
     if "DetectionOutput" in kinds and want.shape[-1:] == got.shape[-1:] == (7,):
@@ -133,10 +177,10 @@ def _difference(request: Request, name: str, got: np.ndarray) -> float:
             # An overflow spreads differently in each runtime.
             errors = np.where(np.isfinite(want), abs(got - want), 0) / (finite.max(initial=0) or 1)
     else:
-        raise _mismatch(name, f"has the shape {got.shape}, and in netrun {want.shape}")
+        raise _mismatch(f"`{name}` has the shape {got.shape}, and in netrun {want.shape}")
     close = errors <= TOLERANCE
     if np.sum(~close) > close.size * _SHARE_OF_OTHER_PICKS * bool(kinds.intersection(_PICKERS)):
-        raise _mismatch(name, f"is off by {errors.max():.2g} of its largest value")
+        raise _mismatch(f"`{name}` is off by {errors.max():.2g} of its largest value")
     return float(errors[close].max(initial=0))
 
 
@@ -151,8 +195,8 @@ def _box_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     )
 
 
-def _mismatch(name: str, problem: str) -> NetrunError:
+def _mismatch(problem: str) -> NetrunError:
     return NetrunError(
-        f"in ONNX Runtime, the exported `{name}` {problem}, so the model was not written",
-        help="`--no-check` writes it all the same",
+        f"nothing was written, because in ONNX Runtime {problem}",
+        help="`--no-check` writes the model all the same",
     )

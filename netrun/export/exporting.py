@@ -41,10 +41,9 @@ def export_net(
     with atomic_write(path) as file:
         opened = open_graph(request)
         model = assemble(opened, net.assembly.name)
-        content = model.SerializeToString()
         _note_limits(request, opened.free_axes)
-        differences = _verify(content, request, opened.free_axes) if verify else {}
-        file.write(content)
+        differences = _verify(model, request, opened.free_axes) if verify else {}
+        file.write(model.SerializeToString())
     inputs, outputs = (
         {name: opened.dimensions[name] for name in names}
         for names in (opened.graph.inputs, opened.graph.outputs)
@@ -56,7 +55,9 @@ def _outputs(net: Net, blobs: Sequence[str]) -> list[str]:
     for name in blobs:
         if name not in net.blobs:
             raise NetrunError(f"the net has no blob `{name}`", help=did_you_mean(name, net.blobs))
-    computed = [name for name in net.outputs if name not in net.inputs]
+    # To Caffe, an input that nothing reads is an output.
+    written = {name for node in net.assembly.nodes if node.bottoms for name in node.top_names}
+    computed = [name for name in net.outputs if name in written or name not in net.inputs]
     if not (outputs := blobs or computed or net.outputs):
         raise NetrunError("the net has no outputs", help="name a blob with `--output-blob`")
     return list(dict.fromkeys(outputs))
@@ -64,15 +65,13 @@ def _outputs(net: Net, blobs: Sequence[str]) -> list[str]:
 
 def _note_limits(request: Request, free_axes: FreeAxes) -> None:
     if fixed := [f"`{name}`" for name in request.inputs if name not in free_axes]:
-        log.log(
-            NOTICE, "The net fixes the batch size of %s, and so does the model.", ", ".join(fixed)
-        )
+        log.warning("the net fixes the batch size of %s, and so does the model", ", ".join(fixed))
     if not request.carry_state and any(getattr(x.layer, "states", ()) for x in request.nodes()):
         log.log(NOTICE, "Each run starts from a fresh state. `--carry-state` lets you pass it on.")
 
 
-def _verify(model: bytes, request: Request, free_axes: FreeAxes) -> dict[int, float]:
+def _verify(model: ModelProto, request: Request, free_axes: FreeAxes) -> dict[int, float]:
     if find_spec("onnxruntime") is None:
-        log.log(NOTICE, "The model is not checked, because ONNX Runtime is not installed.")
+        log.warning("the model is not checked, because ONNX Runtime is not installed")
         return {}
     return check.compare(model, request, free_axes)

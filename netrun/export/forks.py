@@ -141,6 +141,8 @@ def _rows_or_blanks(graph: Translator, use: Use, rows: Value, kept: Value, image
 def _only_best(graph: Translator, scores: Value, count: int | None) -> Value:
     if count is None or count >= scores.shape[-1]:
         return scores
+    if not count:
+        return _all_out(*scores.shape)
     values, positions = graph.ops(2, "TopK", scores, [count])
     blank = _all_out(*scores.shape)
     return graph.value(scores.shape, "ScatterElements", blank, positions, values, axis=-1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from netrun.compiler import Shape
 
 OPSET = 17
 
-# Far from any size that a net is likely to have, so that no two sizes are equal by chance.
-_FIRST_SAMPLE, _SAMPLE_GAP = 7001, 210
+Sampler = Callable[[int], int]
+"""Gives the number that stands for a free size, from its place in their order of appearance."""
 
 
 class Tensor(NamedTuple):
@@ -29,7 +29,7 @@ class Graph:
     For that, a size that may follow the batch goes into a constant, and never into an attribute.
     """
 
-    def __init__(self, growth: Mapping[str, int]) -> None:
+    def __init__(self, sampler: Sampler) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
         self.inputs: dict[str, Shape] = {}
@@ -42,14 +42,13 @@ class Graph:
         """The tensor and the axis from which a run learns each of them."""
         self.scope = ""
         """The layer that new tensors are named after."""
-        self._growth, self._counter = growth, itertools.count()
+        self._sampler, self._counter = sampler, itertools.count()
         self._before_reshape: dict[Tensor, Tensor] = {}
 
     def free_size(self, symbol: str, tensor: str, axis: int) -> int:
         """Return a number that stands for the size of this axis. Equal symbols are one size."""
-        sample = _FIRST_SAMPLE + _SAMPLE_GAP * len(self.samples) + self._growth.get(symbol, 0)
         self.origins.setdefault(symbol, (tensor, axis))
-        return self.samples.setdefault(symbol, sample)
+        return self.samples.setdefault(symbol, self._sampler(len(self.samples)))
 
     def new_name(self, kind: str) -> str:
         return f"{self.scope}::{kind}_{next(self._counter)}"

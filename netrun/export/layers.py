@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from netrun.cell import Cell
+from netrun.cell import Cell, Shape
 from netrun.compiler import DType, Value, full, to_float
 from netrun.compiler.graph import simplify
 from netrun.export import forks, recurrent  # noqa: F401 (they register rules)
 from netrun.export.graph import Tensor
 from netrun.export.rules import RULES, Use
 from netrun.export.translator import Translator, Untranslatable
+from netrun.layers.base import BaseLayer
 from netrun.layers.compiled import CompiledLayer
 from netrun.net import Net
 from netrun.net.node import Node
@@ -103,9 +104,9 @@ class Translation:
             raise Untranslatable("it runs as Python code")
         ruled = rule(graph, use) if rule else None
         results = [ruled] if isinstance(ruled, Value) else ruled or use.results
-        if self.request.carry_state and use.states:
-            for state, new in zip(use.states, results[-len(use.states) :], strict=True):
-                graph.outputs[f"{graph.tensors[state].name}.next"] = graph.whole(to_float(new))
+        for number, new in enumerate(results[len(results) - len(use.states) :]):
+            if (name := state_name(layer, number)) in graph.inputs:
+                graph.outputs[f"{name}.next"] = graph.whole(new)
         return [graph.whole(to_float(top)) for top in results[: len(node.tops)]]
 
     def _traced(self, layer: CompiledLayer, bottoms: Sequence[Tensor]) -> Use:
@@ -114,14 +115,14 @@ class Translation:
         for weights, blob in zip(traced.weights, layer.blobs, strict=False):
             tensors[weights] = self._stored(blob.data_cell, weights.shape)
         for number, (state, cell) in enumerate(zip(traced.states, layer.states, strict=False)):
-            tensors[state] = self._state(f"{layer.name}.state{number}", state, cell)
+            tensors[state] = self._state(state_name(layer, number), state, cell)
         results = [*traced.tops, *(traced.updates.get(state, state) for state in traced.states)]
         simple = simplify(results)
         return Use(
             layer, traced.bottoms, traced.weights, traced.states, [simple[x] for x in results]
         )
 
-    def _stored(self, cell: Cell, shape: tuple[int, ...]) -> Tensor:
+    def _stored(self, cell: Cell, shape: Shape) -> Tensor:
         if cell not in self._held:
             self._held[cell] = Tensor(self.graph.constant(cell.read()), cell.shape)
         return self.graph.reshape(self._held[cell], shape)
@@ -133,6 +134,10 @@ class Translation:
         if cell.shape == state.shape and np.any(cell.read()):
             return self._stored(cell, state.shape)
         return self.graph.compact(full(state.shape, 0, state.dtype))
+
+
+def state_name(layer: BaseLayer, number: int) -> str:
+    return f"{layer.name}.state{number}"
 
 
 def _is_constant(node: Node) -> bool:

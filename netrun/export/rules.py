@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from netrun import compiler as ops
-from netrun.compiler import Value
-from netrun.export.translator import Translator
+from netrun.compiler import DType, Value
+from netrun.export.translator import TYPES, Translator
 from netrun.layers.arithmetic import lined_up
 from netrun.layers.base import BaseLayer
 from netrun.proto.caffe_pb2 import LayerParameter
@@ -103,6 +103,14 @@ def _batch_norm(graph: Translator, use: Use) -> Value | None:
     share = ops.where(ops.equal(weight, 0), 0, 1 / weight)
     params = (ops.full(means.shape, 1), ops.full(means.shape, 0), means * share, variances * share)
     return apply(graph, use, "BatchNormalization", *params, epsilon=param.eps)
+
+
+@rule("Embed")
+def _embed(graph: Translator, use: Use) -> Value:
+    """The primitives would clamp an index that is out of range, which Gather refuses."""
+    table, *bias = use.weights
+    indices = graph.op("Cast", use.x, to=TYPES[DType.INT])
+    return graph.value(use.results[0].shape, "Gather", sum(bias, table), indices)
 
 
 @rule("Filter")

@@ -7,16 +7,19 @@ differ only in constants, and those follow the batch size linearly, the model ca
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
+from netrun.blob import MAX_COUNT
 from netrun.compiler import Shape
 from netrun.errors import NetrunError
-from netrun.export.graph import Graph, with_inner_nodes
+from netrun.export.graph import Graph, Sampler, with_inner_nodes
 from netrun.export.layers import FreeAxes, Request, Translation
 from netrun.export.translator import Translator
 from netrun.layers.recurrent import RecurrentLayer
@@ -24,6 +27,8 @@ from netrun.layers.recurrent import RecurrentLayer
 Dimensions = list[int | str | None]
 
 _MOST_GUESSES = 64
+# Far from any size that a net is likely to have, so that no two sizes are equal by chance.
+_SAMPLE = 7001
 
 
 class OpenGraph(NamedTuple):
@@ -91,13 +96,18 @@ def _groups(
 
 
 def _generalize(request: Request, free_axes: FreeAxes) -> OpenGraph:
-    def translate(growth: Mapping[str, int]) -> Graph:
-        return Translation(request, free_axes, Translator(growth)).run()
+    # Layers refuse blobs that are too large, even as symbols.
+    largest = max(blob.count for blob in request.net.blobs.values())
+    first = max(3, min(_SAMPLE, MAX_COUNT // (2 * largest + 1)))
 
-    graph = translate({})
-    steps = [translate({symbol: 1}) for symbol in graph.samples]
+    def translate(growth: Sampler) -> Graph:
+        translator = Translator(lambda number: first + 3 * number + growth(number))
+        return Translation(request, free_axes, translator).run()
+
+    graph = translate(lambda number: 0)
+    steps = [translate(partial(operator.eq, number)) for number in range(len(graph.samples))]
     # One more point, which the formulas that the others give must hit.
-    far = translate({x: 37 + 16 * n for n, x in enumerate(graph.samples)}) if steps else graph
+    far = translate(lambda number: min(first // 2, 37) + number + 1) if steps else graph
     if any(other.nodes != graph.nodes for other in (*steps, far)):
         raise _Irregular
     dimensions = {

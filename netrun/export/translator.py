@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,7 @@ from netrun.compiler.graph import walk
 from netrun.compiler.scan import Loop
 from netrun.compiler.value import placeholder
 from netrun.export import indexing, windows
-from netrun.export.graph import Graph, Subgraph, Tensor
+from netrun.export.graph import Graph, Sampler, Subgraph, Tensor
 
 # ONNX indexes with 64 bits.
 TYPES: dict[DType, int] = {
@@ -62,8 +62,8 @@ class Translator(Graph):
     A Value's tensor may be smaller than the Value and broadcast to it, as a bias does.
     """
 
-    def __init__(self, growth: Mapping[str, int]) -> None:
-        super().__init__(growth)
+    def __init__(self, sampler: Sampler) -> None:
+        super().__init__(sampler)
         self.tensors: dict[Value, Tensor] = {}
         self._stacks: dict[Value, list[Value]] = {}
 

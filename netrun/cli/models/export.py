@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,6 +11,11 @@ from netrun.cell import Shape
 from netrun.cli import options
 from netrun.cli.messages import StderrHandler, pass_stderr
 from netrun.cli.models import flags
+from netrun.cli.output import json_option, print_json
+from netrun.proto.caffe_pb2 import NetState
+
+if TYPE_CHECKING:
+    from netrun.export.exporting import Export
 
 
 @click.command()
@@ -25,6 +31,8 @@ from netrun.cli.models import flags
     help="The file to write.",
 )
 @flags.shapes
+@options.stage
+@options.level
 @click.option(
     "--output-blob",
     "blobs",
@@ -40,6 +48,7 @@ from netrun.cli.models import flags
     default=True,
     help="Compare the model in ONNX Runtime with the net before writing it. On by default.",
 )
+@json_option
 @pass_stderr
 def export(
     stderr: StderrHandler,
@@ -47,9 +56,12 @@ def export(
     weights_file: Path | None,
     output: Path,
     shapes: list[Shape],
+    stages: list[str],
+    level: int | None,
     blobs: tuple[str, ...],
     carry_state: bool,
     check: bool,
+    as_json: bool,
 ) -> None:
     """Write a trained net as an ONNX model.
 
@@ -66,8 +78,23 @@ def export(
     stderr.keep_to_notes()
     net = options.run_or_net(source, has_weights=weights_file is not None)
     result = export_onnx(
-        net, weights_file, output, shapes=shapes, blobs=blobs, carry_state=carry_state, check=check
+        net,
+        weights_file,
+        output,
+        shapes=shapes,
+        selection=NetState(level=level, stage=stages),
+        blobs=blobs,
+        carry_state=carry_state,
+        check=check,
     )
+    if as_json:
+        facts = {name: getattr(result, name) for name in ("inputs", "outputs", "differences")}
+        print_json({"file": output, **facts})
+    else:
+        _describe(result, output)
+
+
+def _describe(result: Export, output: Path) -> None:
     click.echo(f"Wrote {output}")
     for role, tensors in (("input ", result.inputs), ("output", result.outputs)):
         for name, sizes in tensors.items():
