@@ -89,6 +89,11 @@ cifar-10-binary.tar.gz    170052171 c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8
 }
 
 
+def how_to_fetch(missing: Path) -> str | None:
+    """Return advice for a folder that was not found, if it is named like a known set."""
+    return f"fetch it with `netrun data get {missing}`" if str(missing) in DATA_SETS else None
+
+
 def download(
     data_set: DataSet,
     folder: Path,

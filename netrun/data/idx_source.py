@@ -6,6 +6,7 @@ import numpy as np
 
 from netrun.data.settings import find_either, reported_at
 from netrun.data.sources import ArraySource
+from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
 from netrun.formats.idx import read_idx
 from netrun.proto import caffe_pb2
@@ -58,6 +59,12 @@ def _read_labels(param: caffe_pb2.DataParameter, image_count: int, place: Place)
 
 def _find_and_read(name: str, what: str, place: Place) -> tuple[Path, np.ndarray]:
     other_name = name.removesuffix(".gz") if name.endswith(".gz") else f"{name}.gz"
-    path = find_either(name, other_name, what, place)
+    try:
+        path = find_either(name, other_name, what, place)
+    except NetrunError as error:
+        from netrun.data.downloads import how_to_fetch
+
+        error.help = how_to_fetch(Path(name).parent) or error.help
+        raise
     with reported_at(place):
         return path, read_idx(path)

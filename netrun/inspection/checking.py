@@ -12,7 +12,9 @@ from netrun.solver import Recipe, get_solver, scores
 def check(recipe: Recipe) -> list[Net]:
     """Build the nets, open their data and load their weights. Return them, or raise the fault."""
     if not is_for_training(recipe):
-        net = choose_net(recipe).build()
+        deployed = choose_net(recipe)
+        deployed.state.MergeFrom(recipe.param.train_state)
+        net = deployed.build()
         for path in recipe.param.weights:
             net.copy_from(path)
         return [net]

@@ -41,21 +41,20 @@ def assemble(net: NetRecipe, shapes: Sequence[Shape] = ()) -> Assembly:
     """Build a net. `shapes` are those of its first inputs, and stand in for their data."""
     spec = NetParameter()
     spec.CopyFrom(net.spec)
-    given = list(shapes)
-    for number in _active(net):
-        layer = spec.layer[number]
-        if layer.bottom or not layer.top:
-            continue
-        if given:
-            stated, given = given[: len(layer.top)], given[len(layer.top) :]
+    net, given = replace(net, spec=spec), list(shapes)
+    sources = [number for number in _active(net) if not spec.layer[number].bottom]
+    for layer in (spec.layer[number] for number in sources):
+        if stated := given[: len(layer.top)]:
             _make_input(layer, stated)
-        elif (shape := _stated_shape(layer)) and not _has_data(net, number):
-            note = "The data of layer `%s` cannot be read, so its top is taken to be %s."
-            log.log(NOTICE, note, layer.name, describe_shape(shape))
-            _make_input(layer, [shape])
+            del given[: len(stated)]
     if given:
         raise NetrunError(f"got {len(shapes)} shapes for {len(shapes) - len(given)} inputs")
-    return replace(net, spec=spec).build().assembly
+    try:
+        return net.build().assembly
+    except NetrunError:
+        if not [number for number in sources if _replace_lost_data(net, number)]:
+            raise
+    return net.build().assembly
 
 
 def draw_svg(net: NetRecipe, shapes: Sequence[Shape] = ()) -> str:
@@ -78,14 +77,22 @@ def _active(net: NetRecipe) -> list[int]:
     return [n for n, layer in layers if is_active(layer, net.place.at("layer", n), net.state)]
 
 
-def _has_data(net: NetRecipe, number: int) -> bool:
-    layer = net.spec.layer[number]
-    if issubclass(layer_class(layer, net.place.at("layer", number)), FeedLayer):
-        try:
-            replace(net, spec=NetParameter(layer=[layer])).build()
-        except NetrunError:
-            return False
-    return True
+def _replace_lost_data(net: NetRecipe, number: int) -> bool:
+    """Make an Input layer of a data layer that cannot read its data. Return whether it was one."""
+    layer, place = net.spec.layer[number], net.place.at("layer", number)
+    if not issubclass(layer_class(layer, place), FeedLayer):
+        return False
+    try:
+        replace(net, spec=NetParameter(layer=[layer])).build()
+    except NetrunError as error:
+        if (shape := _stated_shape(layer)) is None:
+            hint = "to do without the data, give the input's shape, as `--shape 1x3x224x224`"
+            raise place.error(error.message, help=hint) from None
+        note = "The data of layer `%s` cannot be read, so its top is taken to be %s."
+        log.log(NOTICE, note, layer.name, describe_shape(shape))
+        _make_input(layer, [shape])
+        return True
+    return False
 
 
 def _stated_shape(layer: LayerParameter) -> Shape | None:

@@ -90,6 +90,7 @@ def test_cifar_becomes_idx_files_in_bgr(project, publish):
             red, green, blue = (bytes([value]) * 1024 for value in (10, 20, 30))
             tar.addfile(member, io.BytesIO(bytes([label]) + red + green + blue))
     publish("cifar10", {"cifar-10-binary.tar.gz": archive.getvalue()})
+    assert "`netrun data get cifar10`" in project.run("train configs/cifar10.prototxt", 1).stderr
     project.run("data get cifar10")
     assert read_idx(Path("cifar10/train-labels-idx1-ubyte")).tolist() == [1, 2, 3, 4, 5]
     expected = np.broadcast_to(np.reshape([30, 20, 10], (3, 1, 1)), (1, 3, 32, 32))

@@ -86,6 +86,11 @@ def test_a_net_without_its_data_has_a_summary(project, flags, shape):
     assert tops == {"x": shape, "label": shape[:1]}
 
 
+def test_a_shape_that_only_lost_data_could_tell_is_asked_for(project):
+    Path("net.prototxt").write_text(LOST_DATA.replace("crop_size: 8", ""))
+    assert "--shape" in project.run("summary net.prototxt", status=1).stderr
+
+
 @pytest.mark.parametrize("name", ["bare", "block", "solver"])
 def test_check_writes_nothing(project, name):
     before = sorted(Path().rglob("*"))

@@ -18,7 +18,7 @@ _CLASSES_SHOWN, _THUMBNAIL = 20, 96
 def confusion_matrix(answers: Answers, names: Sequence[str]) -> Element:
     """Of many classes, show those that are most often part of a mistake."""
     pairs = np.concatenate(answers.pairs)
-    present = np.unique(pairs)
+    present = np.flatnonzero(np.bincount(pairs.ravel()))
     errors = np.bincount(pairs[pairs[:, 0] != pairs[:, 1]].ravel(), minlength=pairs.max() + 1)
     shown = np.sort(present[np.argsort(-errors[present], kind="stable")[:_CLASSES_SHOWN]]).tolist()
     labels = [_name(number, names) for number in shown]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from netrun.formats.atomic import atomic_write
@@ -16,7 +17,7 @@ ITERATION, RATE, TRAIN_LOSS = "iteration", "learning_rate", "train_loss"
 Rows = dict[int, dict[str, float]]
 
 
-def test_columns(number: int, net: Assembly) -> dict[str | None, str]:
+def columns_of_test(number: int, net: Assembly) -> dict[str | None, str]:
     """Name a column for the net's whole loss, under None, and for each other single number.
 
     The prefix also keeps a spreadsheet from taking a blob's name for a formula.
@@ -50,17 +51,19 @@ class Metrics:
         if not self._ends:
             self._write_all()
             return
-        # The file is not held open, so that a spreadsheet can have it between rows.
+        # After a failure the next row writes the file anew, as if it were the first.
+        ends, self._ends = self._ends, []
         with self._path.open("r+b") as file:
-            file.seek(self._ends[-1])
+            file.seek(ends[-1])
             file.write(self._row(iteration))
-            self._ends.append(file.truncate())
+            ends.append(file.truncate())
+        self._ends = ends
 
     def _write_all(self) -> None:
+        lines = [_line([ITERATION, *self.columns]), *map(self._row, self.rows)]
         with atomic_write(self._path) as file:
-            for line in (_line([ITERATION, *self.columns]), *map(self._row, self.rows)):
-                file.write(line)
-                self._ends.append(file.tell())
+            file.writelines(lines)
+        self._ends = list(accumulate(map(len, lines)))
 
     def _row(self, iteration: int) -> bytes:
         row = self.rows[iteration]

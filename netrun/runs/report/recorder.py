@@ -13,7 +13,7 @@ from netrun.runs.folder import Run
 from netrun.runs.report import page
 from netrun.runs.report.answers import Answers, Examiner
 from netrun.runs.report.best import Best
-from netrun.runs.report.metrics import RATE, TRAIN_LOSS, Metrics, test_columns
+from netrun.runs.report.metrics import RATE, TRAIN_LOSS, Metrics, columns_of_test
 from netrun.solver import Observer, Solver
 from netrun.solver.scores import Evaluation
 
@@ -33,7 +33,7 @@ class Recorder(Observer):
 
     def __init__(self, solver: Solver, run: Run, class_names: Sequence[str] = ()) -> None:
         self._solver, self._run, self._class_names = solver, run, class_names
-        self._tests = [test_columns(n, net.assembly) for n, net in enumerate(solver.test_nets)]
+        self._tests = [columns_of_test(n, net.assembly) for n, net in enumerate(solver.test_nets)]
         self._metrics: Metrics | None = None
         self._best: Best | None = None
         self._events: Events | None = None
