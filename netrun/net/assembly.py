@@ -15,6 +15,7 @@ from netrun.compiler import full
 from netrun.formats.diagnostics import Place
 from netrun.layers.base import BaseLayer, HostLayer
 from netrun.mirror import Device
+from netrun.net.lineage import noting_shapes
 from netrun.net.node import Node
 from netrun.net.pipeline import Pipeline, Step, Traced
 from netrun.net.tracer import Tracer
@@ -81,8 +82,7 @@ class Assembly:
         self._warn_of_namesakes()
         self._mark_changes_in_place()
         self._link_reshaped_tops()
-        for blob in [self.blobs[name] for name in self.outputs] + [b for b, _ in self.losses()]:
-            blob.data_cell.need()
+        self._mark_needed_blobs()
         self._mark_gradient_paths()
         if spec.force_backward:
             for node in self.nodes:
@@ -162,7 +162,8 @@ class Assembly:
         node = Node(layer, bottoms, tops, names, entry.loss_weights)
         if isinstance(layer, HostLayer):
             layer.setup(bottoms, tops)
-        node.reshape()
+        with noting_shapes(self.nodes, node):
+            node.reshape()
         self._add_params(node)
         self.nodes.append(node)
 
@@ -213,6 +214,14 @@ class Assembly:
         for node in self.nodes:
             if node.layer.only_reshapes and not node.changed_later and not node.in_place:
                 node.tops[0].data_cell.source = node.bottoms[0].data_cell
+
+    def _mark_needed_blobs(self) -> None:
+        blobs = [self.blobs[name] for name in self.outputs] + [blob for blob, _ in self.losses()]
+        for node in self.nodes:
+            if isinstance(node.layer, HostLayer) and node.layer.overrides("forward"):
+                blobs += node.bottoms
+        for blob in blobs:
+            blob.data_cell.need()
 
     def _mark_gradient_paths(self) -> None:
         """A layer runs backward if something at or below it learns, and it feeds a loss."""

@@ -152,11 +152,6 @@ class Plan:
         self.wait()
         for cell, shape in self._carried.items():
             cell.restart(shape)
-        collect(self._inputs)
-        for cell in self._inputs:
-            cell.send_to(self._device)
-        for cell, value in self._results.items():
-            cell.resize(value.shape)
         variant = self._variant(
             tuple(
                 cell
@@ -164,6 +159,14 @@ class Plan:
                 if cell.needed or (observable and cell.watched) or cell in self._state
             )
         )
+        # First, so that a net too large for memory is refused before its weights are filled.
+        if variant.executable is None:
+            variant.executable = self._backend.compile(self._function(variant.delivered))
+        collect(self._inputs)
+        for cell in self._inputs:
+            cell.send_to(self._device)
+        for cell, value in self._results.items():
+            cell.resize(value.shape)
         for cell in (*self.assumed, *self._carried, *self._inputs, *self._results):
             cell.follow(self)
         self._bind(variant)
@@ -174,8 +177,7 @@ class Plan:
         self.settled, self._observable = True, observable
 
     def _bind(self, variant: _Variant) -> None:
-        if variant.executable is None:
-            variant.executable = self._backend.compile(self._function(variant.delivered))
+        assert variant.executable is not None
         inputs = [cell.array_on(self._device) for cell in self._inputs]
         outputs = [cell.overwrite_on(self._device, self) for cell in variant.delivered]
         if variant.run is None or list(map(id, inputs + outputs)) != list(map(id, variant.arrays)):

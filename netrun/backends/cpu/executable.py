@@ -22,7 +22,7 @@ from netrun.backends.cpu.target import Target, host_target
 from netrun.compiler.graph import Function
 from netrun.compiler.nest import Buffer, Nest, Recurrence
 from netrun.compiler.stages import lay_out_memory
-from netrun.memory import CACHE_LINE, aligned_zeros
+from netrun.memory import CACHE_LINE, aligned_zeros, require
 
 
 class CpuBackend:
@@ -80,6 +80,9 @@ class CpuExecutable:
         self.offsets, self.arena_size, self.kept = lay_out_memory(
             nests, lambda b: round_up(4 * layouts[b].floats(b.size, lanes), CACHE_LINE)
         )
+        fresh = [y for n, y in enumerate(function.outputs) if n not in function.overwrites]
+        arguments = 4 * sum(value.size for value in (*function.inputs, *fresh))
+        require(arguments + self.arena_size + sum(self.kept.values()), "a pass of the net")
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> BoundExecutable:
         arrays = [*inputs, *outputs]
