@@ -118,8 +118,8 @@ def describe_message(name: str, proto: Schema) -> str:
         if kind in proto.messages:
             kind = link(kind)
         elif values := proto.enums.get(kind):
-            kind = ", ".join(values)
-            notes = ((value, proto.comments[f"{name}.{value}"]) for value in values)
+            home, kind = kind.partition(".")[0], ", ".join(values)
+            notes = ((value, proto.comments[f"{home}.{value}"]) for value in values)
             meaning += "".join(f" `{value}`: {note}." for value, note in notes if note)
         if field.label == Field.LABEL_REPEATED:
             kind = f"repeated {kind}"

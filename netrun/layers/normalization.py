@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from netrun import compiler as ops
 from netrun.compiler import Value
 from netrun.layers.arithmetic import lined_up
+from netrun.layers.base import BaseLayer
 from netrun.layers.compiled import CompiledLayer
 from netrun.layers.geometry import Geometry, image_size
 from netrun.layers.registry import register_layer
@@ -38,9 +39,8 @@ def batch_norm(layer: CompiledLayer, x: Value) -> Value:
         raise layer.bad_bottom(0, x.shape, "a bottom with at least one axis")
     channels = math.prod(x.shape[1:2])
     means, variances, weight = (layer.weights((n,), learned=False) for n in (channels, channels, 1))
-    stored = param.use_global_stats if param.HasField("use_global_stats") else not layer.training
     # An empty batch has no statistics to add.
-    if stored or not x.size:
+    if uses_stored_statistics(layer) or not x.size:
         share = ops.where(ops.equal(weight, 0), 0, 1 / weight)
         mean, variance = (lined_up(total * share, 1, x) for total in (means, variances))
         return (x - mean) * (1 / ops.sqrt(variance + param.eps))
@@ -52,6 +52,12 @@ def batch_norm(layer: CompiledLayer, x: Value) -> Value:
     layer.update(variances, kept * variances + unbiasing * variance.reshape(channels))
     layer.update(weight, kept * weight + 1)
     return standardized(x, over, mean, 1 / ops.sqrt(variance + param.eps))
+
+
+def uses_stored_statistics(layer: BaseLayer) -> bool:
+    """Whether a BatchNorm normalises by its stored statistics, rather than by the batch's."""
+    param = layer.spec.batch_norm_param
+    return param.use_global_stats if param.HasField("use_global_stats") else not layer.training
 
 
 @register_layer("MVN")

@@ -56,6 +56,9 @@ class Node:
         if isinstance(self.layer, CompiledLayer):
             yield Traced(self._trace_forward)
         elif isinstance(self.layer, HostLayer) and self.layer.overrides("reshape", "forward"):
+            # Otherwise the first pass would owe each bottom, and compile a replay to pay it.
+            for blob in self.bottoms:
+                blob.data_cell.need()
             yield self._call_forward
 
     def backward_steps(self) -> Iterator[Step]:

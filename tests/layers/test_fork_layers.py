@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from netrun import TEST, NetrunError
+from netrun import TEST, NetrunError, get_solver
 from netrun.layers.forks import boxes
+from netrun.net.plan import Plan
 
 from . import fork_references as fork
 from .fork_examples import BOXES, IMAGES, MAPS, PRIORS, ROWS
@@ -77,6 +78,20 @@ def test_a_detector_follows_the_size_of_its_image(make_net, backend):
         assert_allclose(net.forward()["found"][0, 0, :, 3:], corners, atol=1e-6)
 
 
+def test_the_first_pass_of_a_detector_needs_no_replay(make_net, monkeypatch):
+    monkeypatch.delattr(Plan, "pay")
+    net = make_net(
+        f"""layer {{ name: "p" type: "PriorBox" bottom: "x" bottom: "x" top: "priors"
+                     prior_box_param {{ min_size: 1 }} }}
+            layer {{ name: "s" type: "Sigmoid" bottom: "x" top: "s" }}
+            layer {{ name: "f" type: "Flatten" bottom: "s" top: "f" }}
+            layer {{ name: "d" type: "DetectionOutput" top: "found" {detection("", classes=4)}
+                     bottom: "f" bottom: "f" bottom: "priors" }}""",
+        x=(1, 4, 1, 1),
+    )
+    assert net.forward()["found"][0, 0, :, 1].tolist() == [1, 2, 3]
+
+
 def random_boxes(count):
     random = np.random.default_rng(3)
     corners = random.integers(-40, 300, (count, 2))
@@ -120,6 +135,34 @@ def test_no_boxes_give_an_empty_top(pooling):
     results = pooling(np.zeros((0, 5))).run()
     assert results["y0"].shape[0] == 0
     assert not results["x0.diff"].any()
+
+
+def test_a_box_may_be_as_large_as_floats_are():
+    net = roi([[0, -3e38, -3e38, 3e38, 3e38]], "pooled_h: 1 pooled_w: 1 spatial_scale: 4").net()
+    assert_array_equal(net.forward()["y0"].ravel(), net.blobs["x0"].data[0].max((1, 2)))
+
+
+def test_a_net_of_fork_layers_learns(tmp_path, backend):
+    (file := tmp_path / "net.prototxt").write_text("""
+        solver { base_lr: 0.02 momentum: 0.9 lr_policy: "fixed" max_iter: 40 }
+        input: ["x", "rois", "goal"]
+        input_shape { dim: [2, 4, 6, 6] } input_shape { dim: [3, 5] } input_shape { dim: [3, 16] }
+        layer { name: "a" type: "ConvolutionDepthwise" bottom: "x" top: "a"
+                convolution_param { kernel_size: 3 weight_filler { type: "msra" } } }
+        layer { name: "b" type: "BN" bottom: "a" top: "a" bn_param { momentum: 0.9 } }
+        layer { name: "c" type: "ReLU6" bottom: "a" top: "a" }
+        layer { name: "d" type: "Interp" bottom: "a" top: "d" interp_param { zoom_factor: 2 } }
+        layer { name: "e" type: "ROIPooling" bottom: "d" bottom: "rois" top: "e"
+                roi_pooling_param { pooled_h: 2 pooled_w: 2 } }
+        layer { name: "loss" type: "SmoothL1Loss" bottom: "e" bottom: "goal" top: "loss" }""")
+    solver = get_solver(file)
+    blobs = solver.net.blobs
+    blobs["x"].data[...] = np.random.default_rng(0).normal(size=blobs["x"].shape)
+    blobs["rois"].data[...] = [[0, 0, 0, 6, 6], [1, 1, 2, 5, 6], [1, 0, 0, 3, 3]]
+    blobs["goal"].data[...] = 3
+    before = float(solver.net.forward()["loss"])
+    solver.step(40)
+    assert blobs["loss"].data < before / 10
 
 
 def test_unpooling_puts_maxima_back(make_net, backend):

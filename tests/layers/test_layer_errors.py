@@ -164,6 +164,8 @@ ERRORS = [
     (E("SequenceAccuracy", "", ROWS, [0] * 5), "three axes: time, batch, classes", X0),
     (E("SequenceAccuracy", "accuracy_param { axis: 1 }", SEQUENCES, [0] * 36), "of the batch", "1"),
     (E("LSTM", "recurrent_param { }", SEQUENCES, CONT), "`num_output`", "recurrent_param"),
+    (E("LSTM", "recurrent_param { num_output: 2147483647 }", SEQUENCES, CONT), "at most",
+     "2147483647"),
     (E("LSTM", FIVE, SEQUENCES), "has 1 bottom, but type `LSTM` takes at least 2", '"LSTM"'),
     (E("LSTM", FIVE, (9,), (9,)), "first bottom of shape (T, N, ...)", X0),
     (E("LSTM", FIVE, (0, 3, 4), (0, 3)), "T from 1 to 100,000", X0),

@@ -1,4 +1,4 @@
-"""Parts of MobileNet, SENet and Fast R-CNN that stock layers would take several steps for."""
+"""The building blocks of MobileNet, SENet and Fast R-CNN."""
 
 from __future__ import annotations
 

@@ -115,7 +115,7 @@ def _overlap(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndar
     np.maximum(sides, 0, out=sides)
     shared = sides[0] * sides[1]
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
-    return np.greater(shared / union, threshold)
+    return np.asarray(shared / union > threshold)
 
 
 def _greedy(rivals: np.ndarray) -> np.ndarray:

@@ -54,7 +54,8 @@ class ROIPooling(HostLayer):
         x, boxes = (contents(blob.data_cell) for blob in bottom)
         self._bins = self._cut(boxes.reshape(-1, 5), x.shape)
         # With the channels last, each look-up fetches a run of memory.
-        self._cells = x.transpose(0, 2, 3, 1).copy().reshape(x[:, :1].size, x.shape[1])
+        cells = x.transpose(0, 2, 3, 1).copy()
+        self._cells = cells.reshape(math.prod(cells.shape[:3]), x.shape[1])
         self._maxima = _maxima(self._cells, x.shape[3], self._bins)
         self._pooled_for = [x.shape, top[0].shape]
         y = top[0].data_cell.overwrite().transpose(0, 2, 3, 1)
@@ -81,7 +82,8 @@ class ROIPooling(HostLayer):
         if not np.isfinite(boxes).all():
             raise _not_finite(self)
         # In float32 throughout, so that an edge on a whole number falls as it does in the fork.
-        scaled = boxes[:, 1:] * np.float32(self.spatial_scale)
+        with np.errstate(over="ignore"):
+            scaled = (boxes[:, 1:] * np.float32(self.spatial_scale)).clip(-(2**31), 2**31)
         x1, y1, x2, y2 = np.trunc(scaled + np.copysign(np.float32(0.5), scaled)).T[:, :, None]
         top, rows = (part[:, :, None] for part in _edges(y1, y2, self.pooled[0], height))
         left, columns = (part[:, None] for part in _edges(x1, x2, self.pooled[1], width))

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from netrun.blob import describe_shape
+from netrun.blob import MAX_COUNT, describe_shape
 from netrun.cell import Shape
 from netrun.compiler import Value, stop_gradient
 from netrun.layers.base import MANY
@@ -83,6 +83,9 @@ class RecurrentLayer(CompiledLayer, ABC):
         axis: int = 2,
     ) -> str:
         """Append an InnerProduct with this layer's fillers, and a bias if `params` names two."""
+        if size > MAX_COUNT:
+            message = f"needs {size:,} outputs, but a blob holds at most {MAX_COUNT:,}"
+            raise self.error(message, "recurrent_param", "num_output")
         param = self.spec.recurrent_param
         settings = caffe_pb2.InnerProductParameter(
             num_output=size, axis=axis, bias_term=len(params) > 1, weight_filler=param.weight_filler
