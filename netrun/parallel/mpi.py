@@ -61,12 +61,12 @@ class MpiTeam(Team):
         atexit.register(self._leave)
 
     def broadcast(self, value: T) -> T:
-        self._wait([self._comm.Ibarrier()])
+        self.barrier()
         received: T = self._comm.bcast(value)
         return received
 
     def gather(self, value: T) -> list[T]:
-        self._wait([self._comm.Ibarrier()])
+        self.barrier()
         return self._comm.gather(value) or []
 
     def sum(self, numbers: Sequence[float]) -> Sequence[float]:

@@ -39,6 +39,10 @@ class Team:
     def mean(self, number: float) -> float:
         return self.sum([number])[0] / self.size
 
+    def barrier(self) -> None:
+        """Wait for all ranks."""
+        self.sum([0])
+
     def use_device(self, device: Device | None) -> None:
         """Get ready to sum cells that are on this GPU, or on the host for None."""
 

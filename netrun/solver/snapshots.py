@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from netrun.blob import describe_shape
 from netrun.cell import Cell
 from netrun.errors import NetrunError
+from netrun.formats.atomic import written_together
 from netrun.formats.diagnostics import Place
 from netrun.formats.weights import array_from_blob, blob_from_array, read_binary, write_binary
 from netrun.formats.wire import MAX_MESSAGE_BYTES
@@ -42,18 +43,20 @@ def check_writable(prefix: str, place: Place) -> None:
 
 
 def write(
-    nets: list[Net], param: SolverParameter, state: SolverState, history: list[Cell], team: Team
+    nets: list[Net],
+    param: SolverParameter,
+    state: SolverState,
+    history: list[Cell],
+    other_ranks: list[progress.Saved],
 ) -> str:
-    """Have rank 0 write a snapshot. Return the state's path, on all ranks, once it is there."""
-    progresses = team.gather(progress.collect([net.assembly for net in nets], team.rank))
-    if not team.leads:
-        return team.broadcast("")
-    progress.store(progresses, state)
-    return team.broadcast(_write_pair(nets[0], param, state, history))
+    """Write the first net's weights and the state, both or neither. Return the state's path."""
+    progress.store([progress.collect([net.assembly for net in nets], 0), *other_ranks], state)
+    with written_together():
+        return _write_pair(nets[0], param, state, history)
 
 
 def _write_pair(net: Net, param: SolverParameter, state: SolverState, history: list[Cell]) -> str:
-    """Write the weights, then the state, which so never lacks them. Return its path."""
+    # The weights come first, so that a state never lacks them.
     stem = f"{param.snapshot_prefix}_iter_{state.iter}"
     hdf5 = param.snapshot_format == SolverParameter.HDF5
     if not hdf5 and not _fits_binary(net, param.snapshot_diff, state, history):
@@ -126,6 +129,9 @@ def _read_state(path: Path) -> SolverState:
         state = read_binary(path, SolverState)
     if not state.HasField("iter") or min(state.iter, state.current_step) < 0:
         raise NetrunError(f"`{path}` is not a solver state: it has no valid iteration")
+    # Protobuf hands back bytes for a string that is not UTF-8.
+    if not isinstance(state.learned_net, str):
+        raise NetrunError(f"`{path}` is not a solver state: it has no valid name for its weights")
     return state
 
 

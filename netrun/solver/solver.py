@@ -11,13 +11,14 @@ from typing import ClassVar
 
 from netrun import seeds
 from netrun.logs import log
-from netrun.net import Net
+from netrun.net import Net, progress
 from netrun.net.net import IdleHook
 from netrun.parallel import current_team
 from netrun.parallel.exchange import Exchange, copy_from_leader
 from netrun.parallel.shards import shard_training_data
 from netrun.proto.caffe_pb2 import SolverState
 from netrun.solver import divergence, rates, report, scores, settings, snapshots
+from netrun.solver.advice import Advisor
 from netrun.solver.passes import Passes
 from netrun.solver.recipe import Recipe
 from netrun.solver.update import Update, compiled_settings
@@ -57,7 +58,7 @@ class Solver:
 
     def __init__(self, source: PathLike | Recipe) -> None:
         self.team = team = current_team()
-        """The ranks that train together. Each must make the same calls to its solver."""
+        """The ranks that train together. All must step, solve and restore alike."""
         self.recipe = recipe = source if isinstance(source, Recipe) else Recipe.read(source)
         self.param = param = recipe.param
         self._rule = settings.choose_rule(param, recipe.place, self.rule_name)
@@ -80,6 +81,9 @@ class Solver:
         self._callbacks: list[tuple[Callback, Callback]] = []
         self._update = Update(self.net.assembly.params, param, self._rule, team.size)
         self._passes = Passes(self.net.assembly, self._update)
+        self._advisor = Advisor(self.net.assembly)
+        self._other_ranks: list[progress.Saved] = []
+        """Their progress, gathered beforehand, so that rank 0 can take a snapshot by itself."""
         self._compiled_settings = compiled_settings(param)
         self.latest_iteration = 0
         """As `iter`, but any thread may read it during training. It may be ahead of a GPU."""
@@ -114,6 +118,7 @@ class Solver:
         """Run this many iterations, with the tests and snapshots that fall due."""
         self._train_until(self.iter + iters)
         self._stop_requested = False
+        self._gather_progress()
 
     def solve(self, resume_file: PathLike | None = None) -> None:
         """Train up to `max_iter`, then take the closing snapshot, loss and test."""
@@ -138,6 +143,7 @@ class Solver:
         else:
             self._report_result()
         self._stop_requested = False
+        self._gather_progress()
 
     def check_can_solve(self) -> None:
         """Raise whatever would keep `solve` from starting, or from saving its result."""
@@ -175,15 +181,20 @@ class Solver:
         net.share_with(self.net)
 
     def snapshot(self) -> None:
-        """Write `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`."""
+        """Write `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`, on rank 0 only."""
+        if not self.team.leads:
+            return
         state = SolverState(iter=self.iter, current_step=self._steps_taken)
-        nets = [self.net, *self.test_nets]
-        state_file = snapshots.write(nets, self.param, state, self._update.history, self.team)
-        for observer in self.observers if self.team.leads else ():
+        nets, history = [self.net, *self.test_nets], self._update.history
+        state_file = snapshots.write(nets, self.param, state, history, self._other_ranks)
+        for observer in self.observers:
             observer.on_snapshot(state_file)
 
     def restore(self, state_file: PathLike) -> None:
         """Go on from a solverstate as the run that wrote it would have."""
+        if self.team.is_connected:
+            # Rank 0 may still be writing the file.
+            self.team.barrier()
         nets = [self.net, *self.test_nets]
         path = Path(os.fsdecode(state_file))
         state = snapshots.restore(path, nets, self._update.history, self.team)
@@ -214,7 +225,7 @@ class Solver:
                 path = self.recipe.place.at("weights", number).find(name.strip(), "weights file")
                 log.info("Finetuning from %s", path)
                 for net in (*with_own_params, self.net):
-                    net.copy_from(path)
+                    net.copy_from(path, skip_mismatched=self.param.skip_mismatched_weights)
 
     def _start_exchange(self) -> None:
         """Wait until the first update, before which a script may change weights and device."""
@@ -224,6 +235,11 @@ class Solver:
             self.team.use_device(net.device)
             self._passes.exchange = Exchange(net, self.team, self.param.layer_wise_reduce)
             report.ranks(net, self.team.size, self.param.iter_size)
+
+    def _gather_progress(self) -> None:
+        if self.team.size > 1:
+            nets = [net.assembly for net in (self.net, *self.test_nets)]
+            self._other_ranks = self.team.gather(progress.collect(nets, self.team.rank))[1:]
 
     def _train_until(self, end: int) -> bool:
         """Return whether the ranks were asked to stop."""
@@ -235,12 +251,14 @@ class Solver:
             for learned in self.net.assembly.params:
                 learned.blob.diff_cell.need()
         self._losses = deque(maxlen=max(param.average_loss, 1))
+        self._advisor.before_training(first)
         for iteration in range(first, end):
             if _due(iteration, param.test_interval) and (iteration or param.test_initialization):
                 self._test_all()
                 if self._meet_requests():
                     return True
             self._iterate(iteration, remaining=end - iteration - 1)
+            self._advisor.after_iteration(iteration)
             if _due(iteration + 1, param.snapshot):
                 self.request_snapshot()
             if self._meet_requests():
@@ -313,7 +331,7 @@ class Solver:
         return rate, steps
 
     def _finish_update(self, iteration: int, rate: float, steps: int, waited: bool) -> None:
-        self.latest_iteration = iteration + 1
+        self.latest_iteration, self._other_ranks = iteration + 1, []
         if steps != self._steps_taken and self.param.lr_policy == "multistep":
             log.info("MultiStep Status: Iteration %d, step = %d", iteration, steps)
         self._steps_taken = steps
@@ -370,6 +388,7 @@ class Solver:
         self._snapshot_requested = False
         self.net.assembly.wait()
         divergence.check_weights(self.net.assembly, self.iter)
+        self._gather_progress()
         self.snapshot()
 
 

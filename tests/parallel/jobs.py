@@ -153,6 +153,9 @@ def run(name, iter_size=1):
             solver.restore(state)
         with mock.patch.object(solver.team, "start_sum", wraps=solver.team.start_sum) as sums:
             solver.step(5 - solver.iter)
+        # Caffe's scripts leave this to rank 0.
+        if netrun.solver_rank() == 0:
+            solver.snapshot()
         blobs = {name: blob.data.copy() for name, blob in solver.net.blobs.items()}
         solver.solve()
     early = sum(call.kwargs.get("overlapped", False) for call in sums.mock_calls)

@@ -14,9 +14,9 @@ from netrun.backends.cpu.pool import thread_count
 SCRIPT = Path(__file__).with_name("jobs.py")
 jobs = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
 
-RESUMED = ["random@random2_iter_3.solverstate", "stream@stream2_iter_3.solverstate"]
+RESUMED = [f"{job}@{job}2_iter_{n}.solverstate" for n in (3, 5) for job in ("random", "stream")]
 LENET_FROM_TWO = "lenet@lenet2_iter_3.solverstate"
-NAMES = {2: [*jobs.JOBS, *RESUMED], 4: ["lenet", "clipping", LENET_FROM_TWO, *RESUMED]}
+NAMES = {2: [*jobs.JOBS, *RESUMED], 4: ["lenet", "clipping", LENET_FROM_TWO, *RESUMED[:2]]}
 
 
 @pytest.fixture(scope="module")
