@@ -78,7 +78,7 @@ class Net:
         normalize(values, scalefactor, mean)
 
     @overload
-    def forward(self, outputName: str = "") -> np.ndarray: ...  # type: ignore[overload-overlap]
+    def forward(self, outputName: str = "") -> np.ndarray: ...
 
     @overload
     def forward(

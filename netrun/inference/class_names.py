@@ -12,7 +12,9 @@ from netrun.formats.source import Source
 
 def read_class_names(path: Path) -> list[str]:
     """Read a file with a name on each line, or the label map that comes with an SSD."""
-    lines = [line for _, line in numbered_lines(path)]
+    lines = [" ".join(line.split()) for _, line in numbered_lines(path)]
+    if not lines:
+        raise NetrunError(f"`{path}` names no classes", help="write a name on each line")
     if not any(line.replace(" ", "").startswith("item{") for line in lines):
         return lines
     names = {}

@@ -41,7 +41,7 @@ def save(image: Image.Image, path: str | os.PathLike[str]) -> None:
     extension = Path(path).suffix[1:].lower()
     if extension not in ENCODINGS:
         raise NetrunError(f"`{path}` names no format of pictures", help="end it in .png or .jpg")
-    content = encode_image(np.atleast_3d(image).transpose(2, 0, 1)[::-1], extension)
+    content = encode_image(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[::-1], extension)
     with atomic_write(path) as file:
         file.write(content)
 

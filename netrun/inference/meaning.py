@@ -84,7 +84,8 @@ class Reader:
 
     def _boxes(self, rows: np.ndarray, maker: LayerParameter, part: Part) -> list[Box]:
         param, names = maker.detection_output_param, list(self.names)
-        if names and len(names) == param.num_classes - 1 and param.background_label_id >= 0:
+        lacks_one = len(names) == param.num_classes - 1 and param.background_label_id >= 0
+        if names and lacks_one and not any("background" in name.lower() for name in names):
             names.insert(param.background_label_id, "background")
         else:
             self._check_names(param.num_classes, maker)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from google.protobuf import text_format
-from google.protobuf.message import Message
 
 from netrun.cell import Shape
 from netrun.data.transform import read_mean
@@ -32,7 +31,7 @@ class Model:
     """The deploy net. Its `spec` has Input layers for data, and neither losses nor phase rules."""
     weights: list[Path]
     preprocessing: Preprocessing | None = None
-    """That of the first input's test data. A net that came with an Input layer states none."""
+    """That of the first input's test data. None if the net does not state it."""
     classes: list[str] = field(default_factory=list)
     batch_axis: int = 0
     """1 where the data are sequences, which have time first."""
@@ -139,6 +138,9 @@ def _shapes_and_steps(
         if not shapes.keys() >= set(names):
             error.help = "the data only give the input's shape: state it, as `--shape 1x3x224x224`"
             raise
+    if spec.type in ("HDF5Data", "Python"):
+        # Whatever was done to their records was done outside the prototxt.
+        return shapes | stated, None
     first = shapes.get(spec.top[0], ())
     size = (first[2], first[3]) if len(first) == 4 else None
     if crop and size:
@@ -165,8 +167,8 @@ def _sample_shapes(source: Placed) -> dict[str, Shape]:
     if not spec.transform_param.ListFields():
         spec.ClearField("transform_param")
     for _, block in spec.ListFields():
-        if isinstance(block, Message) and "batch_size" in block.DESCRIPTOR.fields_by_name:
-            block.MergeFrom(type(block)(batch_size=1))
+        if hasattr(block, "batch_size"):
+            block.batch_size = 1
     net = deploy.as_net([Placed(spec, source.place)]).build()
     return {name: blob.shape for name, blob in net.blobs.items()}
 

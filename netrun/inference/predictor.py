@@ -17,7 +17,7 @@ from netrun.data.sources import blaming
 from netrun.data.transform import read_mean
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.diagnostics import Place
-from netrun.formats.image import decode_image
+from netrun.formats.image import decode_image, fit_pixels
 from netrun.inference.class_names import read_class_names
 from netrun.inference.meaning import Reader, makers
 from netrun.inference.model import PathLike, load_model
@@ -107,6 +107,8 @@ class Predictor:
         steps = self.preprocessing
         if isinstance(content, np.ndarray):
             pixels = original = content
+            if len(content) != (self.channels or 1):
+                pixels = fit_pixels(content, (self.channels, *content.shape[1:]))
         elif self.channels in (1, 3) and not steps.columns:
             data = content.read_bytes()
             pixels = original = steps.decode(data, self.channels)

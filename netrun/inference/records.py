@@ -130,25 +130,28 @@ def _numbers(array: Any, name: str) -> np.ndarray:
 
 def _as_records(array: np.ndarray, shape: Shape, name: str) -> tuple[np.ndarray, bool]:
     """Return an array as (records, channels, height, width), and whether it was a batch."""
-    size, channels = math.prod(shape), shape[0]
-    is_picture = len(shape) == 3 and min(shape[1:]) > 1
-    if is_picture and array.ndim in (3, 4):
-        batch = array if array.ndim == 4 else array[None]
-        if batch.shape[1] == channels:
-            return batch, array.ndim == 4
-        if batch.shape[3] == channels:
-            # Channels last is Pillow's layout, in which they are RGB. `--data` reads it so too.
-            planes = batch.transpose(0, 3, 1, 2)
-            return planes[:, ::-1] if channels == 3 else planes, array.ndim == 4
-    is_row = array.shape[-1:] == (size,)
-    # A last axis of 3 or 4 is colour, and not a grey picture that is so narrow.
-    if is_picture and channels == 1 and array.ndim in (2, 3) and not is_row and array.shape[-1] > 4:
-        return array.reshape(-1, 1, *array.shape[-2:]), array.ndim == 3
-    is_batch = array.ndim > 0 and math.prod(array.shape[1:]) == size
-    is_reordered = is_picture and not is_row and array.squeeze().shape[-2:] != shape[1:]
-    if (is_batch or array.size == size) and not is_reordered:
+    size = math.prod(shape)
+    if len(shape) == 3 and min(shape[1:]) > 1 and array.shape[-1:] != (size,):
+        if pictures := _as_pictures(array, shape[0]):
+            return pictures
+    elif (is_batch := array.ndim > 0 and math.prod(array.shape[1:]) == size) or array.size == size:
         return array.reshape(-1, *(shape if len(shape) == 3 else (1, 1, size))), is_batch
     raise NetrunError(
         f"`{name}` is {describe_shape(array.shape)}, "
         f"but the net takes records of {describe_shape(shape)}"
     )
+
+
+def _as_pictures(array: np.ndarray, channels: int) -> tuple[np.ndarray, bool] | None:
+    """Tell one picture from a batch. The layout is then read as `--data` reads it."""
+    from netrun.data.sets.arrays import as_images
+
+    if not (array.ndim in (3, 4) or (array.ndim == 2 and channels == 1)):
+        return None
+    has_channels = len(array) == channels or array.shape[-1] <= 4
+    is_batch = array.ndim == 4 or (array.ndim == 3 and not has_channels)
+    batch = array if is_batch else array[None]
+    if batch.ndim == 3 or batch.shape[1] != channels:
+        batch = as_images(batch)
+    fits = batch.shape[1] == channels or {batch.shape[1], channels} == {1, 3}
+    return (batch, is_batch) if fits else None

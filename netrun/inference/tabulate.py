@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -45,7 +45,10 @@ def as_csv(predictions: Iterable[Prediction]) -> str:
         found = list(_findings(prediction)) or [dict.fromkeys(Box._fields, "")] * (not values)
         rows += [{"source": prediction.source} | values | row for row in found or [{}]]
     text, titles = io.StringIO(), _titles(rows)
-    lines = [titles, *([row.get(title, "") for title in titles] for row in rows)]
+    lines: list[Sequence[str | float]] = [
+        titles,
+        *([row.get(title, "") for title in titles] for row in rows),
+    ]
     csv.writer(text, lineterminator="\n").writerows(map(_field, line) for line in lines)
     return text.getvalue()
 

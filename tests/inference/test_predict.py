@@ -56,6 +56,7 @@ def test_keep_size(desk):
         pytest.param((3, 8, 8), BGR, [BGR], id="channels-first"),
         pytest.param((3, 8, 8), np.stack([RGB, RGB // 2]), [BGR, BGR // 2], id="batch"),
         pytest.param((3, 8, 8), [Image.fromarray(RGB).convert("RGBA")], [BGR], id="pillow"),
+        pytest.param((1, 8, 8), RGB[..., [0, 0, 0]], [BGR[2:]], id="colour-for-a-grey-net"),
         pytest.param((1, 8, 8), BGR[0], [BGR[:1]], id="grey"),
         pytest.param((1, 8, 8), BGR, BGR[:, None], id="greys"),
         pytest.param((1, 8, 8), BGR.reshape(3, 64), BGR[:, None], id="flat-greys"),
@@ -115,6 +116,11 @@ def test_boxes_are_in_the_pixels_of_the_picture(desk, text):
     assert found.boxes == [(2, "dog", 0.75, 20, 10, 60, 30), (1, "cat", 0.25, 20, 10, 60, 30)]
 
 
+def test_a_missing_name_is_not_taken_for_the_background(desk):
+    with pytest.raises(NetrunError, match="there are 2 class names"):
+        predict(desk.picture(), *desk.model(desk.detector), classes=["background", "cat"])
+
+
 def test_boxes_allow_for_the_crop_and_are_drawn(desk):
     model, photo = desk.model(desk.detector), desk.picture(size=(320, 640))
     (found,) = predict(photo, *model, resize=(16, 16))
@@ -160,6 +166,7 @@ def test_saving_replaces_no_input_and_no_other_result(desk):
         (f"{MODEL} cut.npy", "cannot read `cut.npy`"),
         (f"{MODEL} wrong.npy", "is 5x7, but the net takes records of 3x8x8"),
         (f"{MODEL} photo.png --classes notes.txt", "but layer `prob` scores 3 classes"),
+        (f"{MODEL} photo.png --classes blank.txt", "names no classes"),
         (f"{MODEL} photo.png --mean 1,2", "the mean has 2 channels"),
         (f"{MODEL} photo.png --mean gone.npy", "gone.npy"),
         (f"{MODEL} photo.png --scale 1/0", "is not finite"),
@@ -173,7 +180,7 @@ def test_saving_replaces_no_input_and_no_other_result(desk):
     ],
 )
 def test_mistakes_are_named(desk, arguments, message):
-    desk.model(), desk.picture(), Path("empty").mkdir()
+    desk.model(), desk.picture(), Path("empty").mkdir(), Path("blank.txt").touch()
     Path("notes.txt").write_text("a\nb")
     np.save("wrong.npy", np.zeros((5, 7)))
     Path("cut.npy").write_bytes(Path("wrong.npy").read_bytes()[:-9])

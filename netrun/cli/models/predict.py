@@ -35,7 +35,7 @@ def _mean(text: str) -> list[float] | Path:
 
 
 def _classes(text: str) -> list[str] | Path:
-    is_list = "," in text and not os.path.exists(text)  # noqa: PTH110
+    is_list = ("," in text or "." not in text) and not os.path.exists(text)  # noqa: PTH110
     return [name.strip() for name in text.split(",")] if is_list else Path(text)
 
 
@@ -57,11 +57,13 @@ def _size(text: str) -> Shape:
 @click.option("--keep-size", is_flag=True, help="Fit the net to each picture, not the reverse.")
 @click.option("--classes", type=_classes, metavar="FILE|A,B", help="The names of the classes.")
 @click.option(
-    "--top", type=click.IntRange(min=1), default=5, metavar="N", help="Classes to show, 5 at first."
+    "--top",
+    type=click.IntRange(min=1),
+    default=5,
+    metavar="N",
+    help="How many classes. Default: 5.",
 )
-@click.option(
-    "--threshold", default=0.5, metavar="X", help="The least score of a box, 0.5 at first."
-)
+@click.option("--threshold", default=0.5, metavar="X", help="A box's least score. Default: 0.5.")
 @click.option("--blob", "blobs", multiple=True, metavar="NAME", help="Give this blob's values.")
 @click.option(
     "--save", type=options.PATH, metavar="DIR", help="Write annotated pictures, and arrays, here."
@@ -73,6 +75,7 @@ def _size(text: str) -> Shape:
 @pass_stderr
 def predict(
     stderr: StderrHandler,
+    /,
     paths: Sequence[Path],
     model: Path | None,
     weights: Path | None,
@@ -105,7 +108,7 @@ def predict(
     predictor = Predictor(source, weights, **settings)
     log.log(NOTICE, "Preprocessing: %s", predictor.preprocessing.describe(predictor.channels))
     if not predictor.model.preprocessing and predictor.channels and not _scales(settings):
-        log.log(NOTICE, "A deploy net does not state its --mean and --scale. Most need them.")
+        log.log(NOTICE, "This net does not state its --mean and --scale. Most need them.")
     predictions = predictor.stream(inputs)
     if saver := save and Saver(save):
         predictions = map(saver.save, predictions)
