@@ -22,6 +22,8 @@ log = logging.getLogger("netrun")
 _BLOB_NUMBER = re.compile(r"0|[1-9][0-9]{0,4}")
 # The attribute that holds the name of a layer whose group cannot bear it.
 _LAYER_NAME = "layer_name"
+# A little over what gzip can reach. Past it, a dataset only claims its size.
+_MOST_COMPRESSION = 1100
 
 
 def write_hdf5_weights(
@@ -86,8 +88,8 @@ def read_solver_state(path: str | os.PathLike[str]) -> SolverState:
             iter=_member(file, "iter", h5py.Dataset)[()].item(),
             current_step=_member(file, "current_step", h5py.Dataset)[()].item(),
         )
-        if "learned_net" in file and (learned_net := file["learned_net"].asstr("utf-8")[()]):
-            state.learned_net = learned_net
+        if "learned_net" in file:
+            state.learned_net = _member(file, "learned_net", h5py.Dataset).asstr("utf-8")[()]
         for number, blob in enumerate(_numbered_blobs(_member(file, "history", h5py.Group))):
             if blob is None:
                 raise ValueError(f"it has no `history/{number}`")
@@ -118,7 +120,19 @@ def _opened(path: Path, what: str) -> Iterator[h5py.File]:
 def _member(file: h5py.File, name: str, kind: type) -> h5py.HLObject:
     if not isinstance(member := file.get(name), kind):
         raise ValueError(f"it has no {kind.__name__.lower()} `{name}`; it holds {list(file)}")
+    _check_contained(member, file)
     return member
+
+
+def _check_contained(member: h5py.HLObject, parent: h5py.Group) -> None:
+    """HDF5 lets a dataset stand for any other file, which would then end up in the weights."""
+    is_dataset = isinstance(member, h5py.Dataset)
+    if member.id.fileno != parent.id.fileno or (
+        is_dataset and (member.external or member.is_virtual)
+    ):
+        raise ValueError(f"`{member.name}` refers to another file")
+    if is_dataset and member.nbytes > _MOST_COMPRESSION * (member.id.get_storage_size() + 1024):
+        raise ValueError(f"`{member.name}` lacks the values of its shape {member.shape}")
 
 
 def _numbered_blobs(group: h5py.Group) -> list[h5py.Dataset | None]:
@@ -130,6 +144,7 @@ def _numbered_blobs(group: h5py.Group) -> list[h5py.Dataset | None]:
     for blob in blobs.values():
         if blob.dtype.kind not in "iuf" or blob.shape is None:
             raise ValueError(f"`{blob.name}` is not an array of real numbers")
+        _check_contained(blob, group)
     return [blobs.get(number) for number in range(max(blobs, default=-1) + 1)]
 
 

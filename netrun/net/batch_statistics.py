@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from netrun.layers.base import BaseLayer
+from netrun.layers.normalization import uses_stored_statistics
 from netrun.net.assembly import Assembly
 from netrun.proto.caffe_pb2 import TEST
 
@@ -32,11 +33,6 @@ def _layers(net: Assembly, use_stored: bool) -> list[BaseLayer]:
     layers = (node.layer for node in net.nodes if node.layer.type == "BatchNorm")
     # A user may have registered a BatchNorm of another form.
     return [x for x in layers if len(x.blobs) == 3 and uses_stored_statistics(x) == use_stored]
-
-
-def uses_stored_statistics(layer: BaseLayer) -> bool:
-    param = layer.spec.batch_norm_param
-    return param.use_global_stats if param.HasField("use_global_stats") else not layer.training
 
 
 def _subject(layers: list[BaseLayer]) -> str:

@@ -22,6 +22,7 @@ from netrun.net import batch_statistics, batches
 from netrun.net import weights as weight_io
 from netrun.net.assembly import Assembly, Hook
 from netrun.net.call import Call
+from netrun.net.turns import Turn
 from netrun.proto import caffe_pb2
 
 log = logging.getLogger("netrun")
@@ -149,11 +150,12 @@ class Net:
         Return live arrays of the outputs (or of the tops of `end`) and of `blobs`.
         """
         whole = blobs is None and start is None and end is None
-        call = self._whole_forward if whole else self._forward_call(blobs, start, end)
-        if inputs:
-            for blob, array in self._check_arrays(inputs, self.inputs, "input"):
-                blob.data_cell.overwrite()[...] = array
-        return call.run()
+        with self._turn.lock:
+            call = self._whole_forward if whole else self._forward_call(blobs, start, end)
+            if inputs:
+                for blob, array in self._check_arrays(inputs, self.inputs, "input"):
+                    blob.data_cell.overwrite()[...] = array
+            return call.run()
 
     def backward(
         self,
@@ -167,19 +169,21 @@ class Net:
         Return live arrays of the diffs of the inputs (or of the bottoms of `end`) and of `diffs`.
         """
         whole = diffs is None and start is None and end is None
-        call = self._whole_backward if whole else self._backward_call(diffs, start, end)
-        if output_diffs:
-            for blob, array in self._check_arrays(output_diffs, self.outputs, "output"):
-                blob.diff_cell.overwrite()[...] = array
-        return call.run()
+        with self._turn.lock:
+            call = self._whole_backward if whole else self._backward_call(diffs, start, end)
+            if output_diffs:
+                for blob, array in self._check_arrays(output_diffs, self.outputs, "output"):
+                    blob.diff_cell.overwrite()[...] = array
+            return call.run()
 
     def forward_all(
         self, blobs: Sequence[str] | None = None, **inputs: ArrayLike
     ) -> dict[str, np.ndarray]:
         """Run `forward` on any number of rows, a batch at a time, and return copies."""
         results = batches.Results(inputs, self._batch_size())
-        for batch in self._batch(inputs):
-            results.add(self.forward(blobs=blobs, **batch))
+        with self._turn.lock:
+            for batch in self._batch(inputs):
+                results.add(self.forward(blobs=blobs, **batch))
         return results.joined()
 
     def forward_backward_all(
@@ -193,11 +197,12 @@ class Net:
         `arrays` holds the data of the inputs, the diffs of the outputs, or both.
         """
         all_data, all_diffs = (batches.Results(arrays, self._batch_size()) for _ in range(2))
-        for batch in self._batch(arrays):
-            inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
-            data = self.forward(blobs=blobs, **inputs)
-            all_diffs.add(self.backward(diffs=diffs, **batch))
-            all_data.add(data)
+        with self._turn.lock:
+            for batch in self._batch(arrays):
+                inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
+                data = self.forward(blobs=blobs, **inputs)
+                all_diffs.add(self.backward(diffs=diffs, **batch))
+                all_data.add(data)
         return all_data.joined(), all_diffs.joined()
 
     def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
@@ -226,8 +231,9 @@ class Net:
 
     def reshape(self) -> None:
         """Give every blob the shape that follows from the inputs. `forward` does so by itself."""
-        for node in self.assembly.nodes:
-            node.reshape()
+        with self._turn.lock:
+            for node in self.assembly.nodes:
+                node.reshape()
 
     def clear_param_diffs(self) -> None:
         for param in self.assembly.params:
@@ -297,18 +303,21 @@ class Net:
     def _forward(self, first: int, last: int) -> float:
         """Run the layers of these numbers, and return their share of the loss."""
         self._check_range(first, last)
-        Call.forward(self.assembly, first, last, {}).run()
-        return self.assembly.loss(first, last)
+        with self._turn.lock:
+            Call.forward(self.assembly, first, last, {}).run()
+            return self.assembly.loss(first, last)
 
     def _backward(self, last: int, first: int) -> None:
         self._check_range(first, last)
         self._warn_if_nothing_runs_backward()
-        Call.backward(self.assembly, first, last, {}).run()
+        with self._turn.lock:
+            Call.backward(self.assembly, first, last, {}).run()
 
     def _assemble(
         self, spec: caffe_pb2.NetParameter, place: Place, state: caffe_pb2.NetState
     ) -> None:
         self.assembly = Assembly(spec, place, state)
+        self._turn = Turn()
         batch_statistics.warn_if_unused(self.assembly)
 
     @cached_property

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import logging
+import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -59,7 +60,9 @@ def unpack(state: SolverState, path: Path) -> Saved | None:
         log.warning("The data position and random state in `%s` need a newer netrun.", path)
         return None
     try:
-        return dict(np.load(io.BytesIO(state.progress)))
+        # Member by member, because `np.load` would return one that is no array as bytes.
+        with zipfile.ZipFile(io.BytesIO(state.progress)) as archive:
+            return {x.removesuffix(".npy"): np.load(archive.open(x)) for x in archive.namelist()}
     # Damage reaches several parsers and decompressors, each with errors of its own.
     except Exception as error:
         raise NetrunError(

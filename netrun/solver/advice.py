@@ -64,7 +64,7 @@ class _LabelOrder:
     def watch(self) -> bool:
         """Take in the latest batch. Return whether it takes more to tell."""
         labels, feed = self._cell.read().ravel(), self._layer.feed
-        self._changes += np.count_nonzero(np.diff(labels, prepend=self._last))
+        self._changes += int(np.count_nonzero(np.diff(labels, prepend=self._last)))
         self._last = labels[-1:].copy()
         self._counts.update(labels.tolist())
         seen = self._counts.total()
