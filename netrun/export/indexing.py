@@ -29,7 +29,7 @@ def view(graph: Translator, x: Value, index: Index, shape: Shape, fill: float) -
     held: list[Axis | None] = []
     for dimension, entry in reversed(list(enumerate(index))):
         tensor, own = _pick(graph, tensor, dimension, entry)
-        held[:0] = own or [None]
+        held = [*own, *held] if own else [None, *held]
     wanted = [axis if axis in held else None for axis in map(Axis._make, enumerate(shape))]
     return _arranged(graph, tensor.name, tensor.shape, held, wanted)
 
@@ -113,7 +113,7 @@ def _pick(graph: Translator, x: Tensor, dimension: int, entry: Affine) -> tuple[
     step = entry.terms[0][1] if len(own) == 1 else 1
     if len(own) > 1 and not _is_dense(entry):
         own = entry.axes
-        positions = _positions(*_renumbered((entry,), own), _sizes(own)).reshape(count)
+        positions = _positions(_renumbered((entry,), own)[0], _sizes(own)).reshape(count)
         return Tensor(graph.op("Gather", x, positions, axis=dimension), shape), own
     if shape == x.shape and step == 1:
         return x, own

@@ -13,6 +13,7 @@ from netrun.compiler import DType, Value
 from netrun.export.translator import TYPES, Translator
 from netrun.layers.arithmetic import lined_up
 from netrun.layers.base import BaseLayer
+from netrun.layers.normalization import uses_stored_statistics
 from netrun.proto.caffe_pb2 import LayerParameter
 
 
@@ -95,10 +96,7 @@ def _local_response_norm(graph: Translator, use: Use) -> Value | None:
 @rule("BatchNorm")
 def _batch_norm(graph: Translator, use: Use) -> Value | None:
     param, (means, variances, weight) = use.spec.batch_norm_param, use.weights
-    stored = (
-        param.use_global_stats if param.HasField("use_global_stats") else not use.layer.training
-    )
-    if not stored or use.x.ndim < 2:
+    if not uses_stored_statistics(use.layer) or use.x.ndim < 2:
         return None
     share = ops.where(ops.equal(weight, 0), 0, 1 / weight)
     params = (ops.full(means.shape, 1), ops.full(means.shape, 0), means * share, variances * share)

@@ -7,6 +7,7 @@ gives the same primitive is the guess used, so any layer may get these and none 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -35,7 +36,9 @@ def recognize(graph: Translator, value: Value) -> Value | None:
             return _biased(graph, product, bias)
         case Max(_, "value") | Sum(), _:
             return _pooling(graph, value)
-        case Map("multiply"), (Value(Sum()) as total, Value(Constant(factor))):
+        case Map("multiply"), (Value(Sum()) as total, Value(Constant(number))):
+            return _pooling(graph, total, number)
+        case Map("multiply"), (Value(Sum()) as total, factor):
             return _pooling(graph, total, factor)
     return None
 
@@ -84,7 +87,7 @@ def _convolution(graph: Translator, value: Value, *bias: Tensor) -> Value | None
     return None
 
 
-def _pooling(graph: Translator, value: Value, factor: float = 1) -> Value | None:
+def _pooling(graph: Translator, value: Value, factor: Value | float = 1) -> Value | None:
     """`value` is a maximum, or a sum that is to be multiplied by `factor`."""
     (patches,) = value.operands
     rank, is_sum = patches.ndim - value.ndim, isinstance(value.primitive, Sum)
@@ -103,15 +106,15 @@ def _pooling(graph: Translator, value: Value, factor: float = 1) -> Value | None
         or (ends := _end_padding(window, sizes, counts)) is None
     ):
         return None
-    pads = window.pad + ends
     if not is_sum:
-        return _slide(graph, "MaxPool", window, value.shape, x, pads=pads)
-    if kernel == sizes and not any(pads):
-        mean = _slide(graph, "GlobalAveragePool", window, value.shape, x)
-    else:
-        mean = _slide(graph, "AveragePool", window, value.shape, x, pads=pads, count_include_pad=1)
+        return _slide(graph, "MaxPool", window, value.shape, x, pads=window.pad + ends)
+    # The zeros are put there, because OpenCV does not heed `count_include_pad`.
+    shape = (*x.shape[:first], *map(sum, zip(window.pad, sizes, ends, strict=True)))
+    x = ops.view(x, tuple(map(operator.sub, ops.axes(*shape), (0,) * first + window.pad)), shape)
+    kind = "GlobalAveragePool" if kernel == x.shape[first:] else "AveragePool"
+    mean = _slide(graph, kind, window, value.shape, x)
     factor *= math.prod(kernel)
-    return mean if math.isclose(factor, 1) else mean * factor
+    return mean if not isinstance(factor, Value) and math.isclose(factor, 1) else mean * factor
 
 
 def _window(

@@ -41,7 +41,7 @@ OPERATORS = [
     (E("Deconvolution", "convolution_param { num_output: 2 kernel_size: 4 stride: 2 pad: 1 }",
        (2, 3, 1, 1)), "ConvTranspose"),
     (E("Pooling", "pooling_param { kernel_size: 3 stride: 2 }", IMAGES), "MaxPool"),
-    (E("Pooling", "pooling_param { pool: AVE kernel_size: 3 pad: 1 }", IMAGES), "AveragePool"),
+    (E("Pooling", "pooling_param { pool: AVE kernel_size: 3 }", IMAGES), "AveragePool"),
     (E("Pooling", "pooling_param { pool: AVE global_pooling: true }", IMAGES), "GlobalAveragePool"),
     (E("InnerProduct", "inner_product_param { num_output: 3 }", IMAGES), "Reshape Gemm"),
     (E("ReLU", "", ROWS), "Relu"),
