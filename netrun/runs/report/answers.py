@@ -92,5 +92,6 @@ class Examiner:
         if feed is None or feed.batch_size != count:
             return ""
         record = int(feed.cursor.records(feed.cursor.position - count + row, 1)[0])
-        has_names = isinstance(feed.loader, ImageLoader)
-        return feed.loader.source.describe(record) if has_names else f"record {record}"
+        if isinstance(feed.loader, ImageLoader):
+            return feed.loader.source.describe(record)
+        return f"record {record}"

@@ -90,8 +90,7 @@ def _grid(x_axis: _Axis, y_axis: _Axis) -> Iterator[Element]:
 
 def _thinned(line: Series) -> np.ndarray:
     """Return the finite points, as means of neighbours if there are more than can be seen."""
-    points = np.array(line, float).reshape(-1, 2)
-    points = points[np.isfinite(points[:, 1])]
+    points = np.array([point for point in line if math.isfinite(point[1])], float)
     if len(points) <= _MOST_POINTS:
         return points
     return np.array([part.mean(axis=0) for part in np.array_split(points, _MOST_POINTS)])

@@ -72,9 +72,9 @@ def write(path: Path, facts: Facts) -> None:
 def _tiles(facts: Facts) -> Iterator[Element]:
     columns = sorted((c for c in facts.metrics.columns if c != RATE), key=_is_loss)
     latest = [(column, line[-1][1]) for column in columns if (line := facts.metrics.series(column))]
-    tiles = [(f"{value:.4g}", _spoken(column)) for column, value in latest[:_MOST_TILES]]
+    tiles = [(f"{value:#.4g}", _spoken(column)) for column, value in latest[:_MOST_TILES]]
     if best := facts.best:
-        tiles.append((f"{best.value:.4g}", f"best {_spoken(best.metric)}, at {best.iteration:,}"))
+        tiles.append((f"{best.value:#.4g}", f"best {_spoken(best.metric)}, at {best.iteration:,}"))
     tiles.append((f"{sum(p.blob.count for p in facts.solver.net.assembly.params):,}", "parameters"))
     return (tag("div", tag("b", value), label) for value, label in tiles)
 

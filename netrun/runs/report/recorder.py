@@ -82,7 +82,8 @@ class Recorder(Observer):
 
     def on_test(self, number: int, evaluation: Evaluation) -> None:
         iteration, columns = self._solver.latest_iteration, self._tests[number]
-        scores = {None: evaluation.loss, **{score.name: score.value for score in evaluation.scores}}
+        scores: dict[str | None, float] = {None: evaluation.loss}
+        scores.update((score.name, score.value) for score in evaluation.scores)
         values = {column: scores[name] for name, column in columns.items() if name in scores}
         if number == 0 and self._best is not None:
             with self._attempting(_BEST):
