@@ -96,9 +96,9 @@ def quiet_solver(folder, database=None):
     recipe.param.test_interval = recipe.param.display = 0
     if database is not None:
         source = recipe.train.spec.layer[0].data_param
-        source.backend, source.source = caffe_pb2.DataParameter.LMDB, database
-        source.ClearField("label_source")
-        source.ClearField("shuffle")
+        source.CopyFrom(
+            caffe_pb2.DataParameter(backend="LMDB", source=database, batch_size=source.batch_size)
+        )
     return netrun.Solver(recipe)
 
 

@@ -28,6 +28,7 @@ from netrun.formats.legacy_layers import TRANSFORM_FIELDS
 from netrun.proto import caffe_pb2
 
 _MAX_PREFETCH = 64
+_AUTO_FIELDS = ("holdout", "channels", "height", "width", "class_name", "column")
 
 
 class ImageLoader(Loader):
@@ -75,6 +76,9 @@ def open_data(
     check_source_and_batch_size(param, at)
     if param.backend == param.AUTO:
         return _feed(open_source(layer, place, phase), _for_phase(layer, phase), place, phase, rng)
+    for field, _ in param.ListFields():
+        if field.name in _AUTO_FIELDS:
+            raise at.at(field.name).error(f"`{field.name}` needs `backend: AUTO`")
     idx = param.backend == param.IDX
     source = open_idx(layer, place) if idx else _open_database(layer, place)
     return _feed(source, layer, place, phase, rng)

@@ -42,13 +42,14 @@ class Table:
             raise NetrunError(f"`{path}` has no rows")
         width = _commonest_width(rows)[0]
         rows = list(itertools.dropwhile(lambda row: _is_title(row[1], width), rows)) or rows
-        # Of several rows of words, the one next to the values is the header.
         words = len(list(itertools.takewhile(lambda row: not any(map(_is_value, row[1])), rows)))
         headers = min(words, len(rows) - 1) or int(len(rows) > 1 and _is_header(rows))
         self.has_header = bool(headers)
         self.names = [str(number + 1) for number in range(width)]
         if headers:
-            names = self._checked(*rows[headers - 1])[:width]
+            # The fullest row of words has the names. Others are titles above it, or units below.
+            header = max(rows[:headers], key=lambda row: sum(map(bool, row[1])))
+            names = self._checked(*header)[:width]
             self.names[: len(names)] = [name.strip() for name in names]
         self.sample = rows[headers:]
         self.lines = [line for line in self.lines if line[0] >= self.sample[0][0]]
@@ -149,7 +150,9 @@ class Table:
         return width > 1 and 2 * count >= len(rows)
 
     def _split(self, lines: list[tuple[int, str]], separator: str) -> Iterator[Row]:
-        reader = csv.reader((x for _, x in lines), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            (f"{x}\n" for _, x in lines), delimiter=separator, skipinitialspace=True
+        )
         start = 0
         try:
             for cells in reader:

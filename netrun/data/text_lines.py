@@ -14,7 +14,8 @@ def numbered_lines(path: Path, margin: str | None = None) -> Iterator[tuple[int,
             for number, line in enumerate(file, start=1):
                 if "\0" in line:
                     raise NetrunError(
-                        f"`{path}` is not a list or a table: it holds binary data or UTF-16",
+                        f"`{path}` is not a list of files or a table: "
+                        "it holds binary data or UTF-16",
                         help="give a text file, saved as UTF-8",
                     )
                 if not line.isspace():

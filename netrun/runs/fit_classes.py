@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import unicodedata
+
 import numpy as np
 
 from netrun.data.sets.base import few
 from netrun.data.sets.source import as_names, labels_of
 from netrun.errors import NetrunError
+from netrun.logs import log
 from netrun.proto.caffe_pb2 import TEST
 from netrun.runs.fitting import Fitting, Head, sized_block
 
@@ -24,6 +27,7 @@ def fit_classes(fitting: Fitting) -> None:
     if loss.type in _CLASSIFYING:
         names, outputs = _classes(fitting, labels, heads[0])
         fitting.say(f"There are {outputs:,} classes: {few(names, 10) or f'0 to {outputs - 1}'}.")
+        _warn_of_odd_classes(names, len(labels))
     else:
         names = np.unique(labels).tolist() if labels.dtype.kind == "U" else []
         outputs = labels[0].size
@@ -77,6 +81,16 @@ def _classes(fitting: Fitting, labels: np.ndarray, head: Head) -> tuple[list[str
     return names, count
 
 
+def _warn_of_odd_classes(names: list[str], records: int) -> None:
+    if 2 * len(names) > records:
+        log.warning("Most classes have a single record. Are these the right labels? See --label.")
+    spellings: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(plain) > 1 and spellings.setdefault(plain, name) != name:
+            log.warning("The labels %s count as two classes.", few([spellings[plain], name]))
+
+
 def _no_classes(fitting: Fitting, head: Head, what: str) -> NetrunError:
     return NetrunError(
         f"layer `{head.loss.name}` needs classes, but `{fitting.path}` has {what}",
@@ -107,7 +121,7 @@ def _resize(fitting: Fitting, head: Head, outputs: int) -> str | None:
             f"so it starts afresh as `{layer.name}`, with {outputs:,}."
         )
     return (
-        f"Layer `{name}` gets {outputs:,} outputs, not {before:,}." if before != outputs else None
+        f"Layer `{name}` gets `num_output: {outputs}`, not {before}." if before != outputs else None
     )
 
 

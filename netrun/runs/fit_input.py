@@ -64,9 +64,11 @@ def _image_shape(fitting: Fitting, found: list[Shape], own: Shape) -> Shape:
     if not all(wanted):
         fits = not others and (max(size) <= _LARGEST_SIDE or not fitting.data.train.decodes)
         return (channels, *(size if fits else (_USUAL_SIDE,) * 2))
-    least = (crop, crop) if crop else wanted
-    is_near = all(a <= b < 2 * c for a, b, c in zip(least, size, wanted, strict=True))
-    return (channels, *(size if is_near and not others and (crop or not is_fixed) else wanted))
+    if crop:
+        is_near = all(crop <= side <= most for side, most in zip(size, wanted, strict=True))
+    else:
+        is_near = not is_fixed and all(b <= a < 2 * b for a, b in zip(size, wanted, strict=True))
+    return (channels, *(size if is_near and not others else wanted))
 
 
 def _unflattened(fitting: Fitting, shape: Shape, own: Shape) -> Shape:

@@ -14,7 +14,7 @@ from netrun.formats.legacy import upgrade_net
 from netrun.formats.prototxt import read_prototxt
 from netrun.logs import NOTICE, log
 from netrun.net import Net
-from netrun.proto.caffe_pb2 import NetParameter, NetState, Phase
+from netrun.proto.caffe_pb2 import DataParameter, NetParameter, NetState, Phase
 from netrun.runs.overrides import Setting, change_layers
 from netrun.solver.recipe import Change, NetRecipe, Recipe
 
@@ -23,6 +23,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has the folder inside the package, and a checkout beside it.
 BUNDLED = _PACKAGE / CONFIGS if (_PACKAGE / CONFIGS).is_dir() else _PACKAGE.parent / CONFIGS
 
+_AUTO = DataParameter.AUTO
 _PATH_FIELDS = ("source", "label_source", "mean_file", "root_folder")
 
 
@@ -129,6 +130,8 @@ def _paths(net: NetParameter) -> Iterator[tuple[Message, str, str]]:
         for _, block in layer.ListFields():
             if isinstance(block, Message):
                 for field, value in block.ListFields():
+                    if field.name == "label_source" and layer.data_param.backend == _AUTO:
+                        continue  # It names a column.
                     if field.name in _PATH_FIELDS and value and isinstance(value, str):
                         yield block, field.name, value
 

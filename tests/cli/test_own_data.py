@@ -121,7 +121,7 @@ def test_each_kind_of_data_is_learned_and_resumes_bit_for_bit(project, write, na
     line = f"train net.prototxt --data {write()} random_seed=1"
     log = project.run(line).stderr
     assert "and 3 to test on" in log
-    assert "Layer `last` gets 3 outputs, not 10" in log
+    assert "Layer `last` gets `num_output: 3`, not 10" in log
     assert Run.latest().class_names() == names
     assert project.accuracy() == 1
 
@@ -175,7 +175,8 @@ def test_numbers_are_predicted_with_one_output(project):
     Path("net.prototxt").write_text(NET.replace("SoftmaxWithLoss", "EuclideanLoss"))
     rows = [f"{n / 7},{n}" for n in range(20)]
     data = text("t.csv", ["price,size", *rows])
-    assert "gets 1 outputs" in project.run(f"train net.prototxt --data {data} --label price").stderr
+    log = project.run(f"train net.prototxt --data {data} --label price").stderr
+    assert "gets `num_output: 1`" in log
     assert Run.latest().class_names() == []
 
 

@@ -51,6 +51,8 @@ def photo(name, value=0):
         pytest.param(CLEAN.replace("\n", ",\n,,,\n\n"), id="empty-rows-and-column"),
         pytest.param("Pets of 2020,,\nweighed by me\n\n" + CLEAN, id="titles"),
         pytest.param("# 数据\n".encode("gbk") + CLEAN.encode() + b"# caf\xe9", id="comments"),
+        pytest.param(CLEAN.replace("kind", "kind\ncm,kg,"), id="units"),
+        pytest.param(CLEAN.replace("\n", ",checked\n"), id="remarks"),
         pytest.param(CLEAN.partition("\n")[2], id="no-header"),
         pytest.param(",a,b,kind\n0,1.5,20,big cat\n1,-2,.25,dog\n2,3,4,dog", id="pandas-index"),
         pytest.param('kind,a,b\n"big cat",1.5,2e1\ndog,-2,"0.25"\ndog,3,4', id="label-first"),
@@ -66,7 +68,7 @@ def test_tables_as_people_save_them(content):
     ("content", "message"),
     [
         pytest.param("\n", "has no rows", id="empty"),
-        pytest.param("a,b,kind\n", "no columns of numbers", id="header-alone"),
+        pytest.param("a,b,kind\n", "no rows of numbers", id="header-alone"),
         pytest.param(CLEAN.replace("0.25", ""), "line 3 .* no value in the column `b`", id="gap"),
         pytest.param(CLEAN.replace("0.25", "nan"), "line 3 .* no value", id="nan"),
         pytest.param(CLEAN.replace("20", "20 kg"), "line 2 .* '20 kg'", id="unit"),

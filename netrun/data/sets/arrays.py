@@ -144,6 +144,8 @@ def open_table(table: Table, label: str, columns: Sequence[str]) -> DataSet:
             f"`{table.path}` is neither a list of images nor a table of two columns or more",
             help="a table has a column of labels, and columns of numbers, divided by commas",
         )
+    if not any(map(table.holds_numbers, usable)):
+        raise NetrunError(f"`{table.path}` has no rows of numbers")
     try:
         target = table.column(label) if label else _guess_label(table, usable)
     except NetrunError as error:
@@ -152,8 +154,9 @@ def open_table(table: Table, label: str, columns: Sequence[str]) -> DataSet:
     notes = [] if label else [f"The labels are the column `{table.names[target]}`; see --label."]
     if not inputs:
         inputs = [n for n in usable if n != target and table.holds_numbers(n)]
-        if left := [table.names[n] for n in filled if n != target and n not in inputs]:
-            notes.append(f"Left out the column {few(left)}: text, or row numbers.")
+        taken = {target, *inputs}
+        if left := [name for n, name in enumerate(table.names) if name and n not in taken]:
+            notes.append(f"Left out the column {few(left)}: text, gaps or row numbers.")
     if not inputs or target in inputs:
         raise NetrunError(f"`{table.path}` has no columns of numbers apart from its labels")
     names = [table.names[n] for n in inputs]
@@ -165,19 +168,20 @@ def _guess_label(table: Table, columns: list[int]) -> int:
     names = {table.names[n].casefold(): n for n in columns}
     # Beside an `x`, a `y` may be a coordinate.
     named = [names[x] for x in LABEL_WORDS if x in names and not (x == "y" and "x" in names)]
-    # Text that differs in every row names the rows.
-    texts = [
-        n
-        for n in columns
-        if not table.holds_numbers(n) and len(set(table.sampled(n))) < len(table.sample)
-    ]
-    first, last = columns[0], columns[-1]
     if named:
         return named[0]
-    if first in texts and last not in texts:
-        return first
+    texts = [n for n in columns if not table.holds_numbers(n)]
+    # The table may be sorted by class, so its first rows do not tell.
+    values: dict[int, set[str]] = {n: set() for n in (*texts, columns[-1])}
+    for _, cells in table.rows():
+        for number, seen in values.items():
+            seen.add(cells[number])
+    # Text that is the same in all rows, or differs in all, is no class.
+    classes = [n for n in texts if 1 < len(values[n]) < len(table.lines)]
+    first, *_, last = [n for n in columns if n in classes or n not in texts] * 2 or columns * 2
     # The last pixel of an image is often blank throughout.
-    return first if len(set(table.sampled(last))) == 1 and len(columns) > 63 else last
+    is_blank = len(columns) > 63 and len(values[columns[-1]]) == 1
+    return first if is_blank or (first in classes and last not in classes) else last
 
 
 def _from_arrays(path: Path, arrays: Mapping[str, np.ndarray], label: str) -> DataSet:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -81,9 +82,16 @@ def words(name: str) -> list[str]:
     return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
 
 
-def few(names: Sequence[object], shown: int = 5) -> str:
+def few(names: Sequence[str], shown: int = 5) -> str:
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(f"`{name}`" for name in names[:shown]) + more
+    # A name from a file must not steer the terminal.
+    return ", ".join(f"`{x}`" if x.isprintable() else repr(x) for x in names[:shown]) + more
+
+
+def as_text(name: str) -> str:
+    """Return a name as a prototxt can hold it, and the same on systems that split accents off."""
+    escaped = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", escaped)
 
 
 def is_flat(shape: Shape) -> bool:

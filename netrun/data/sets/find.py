@@ -18,6 +18,7 @@ from netrun.data.sets.base import (
     TRAIN_WORDS,
     DataSet,
     Unlabelled,
+    as_text,
     few,
     words,
 )
@@ -44,18 +45,16 @@ def open_set(
     With `pairs`, a name such as `train.csv` brings a `val.csv` or `test.csv` beside it along.
     """
     if not os.path.exists(path):  # noqa: PTH110
-        from netrun.data.downloads import DATA_SETS
+        from netrun.data.downloads import how_to_fetch
 
         near = did_you_mean(str(path), map(str, path.parent.glob("*")))
-        fetch = f"fetch it with `netrun data get {path}`" if str(path) in DATA_SETS else None
-        raise NetrunError(f"cannot find the data `{path}`", help=fetch or near)
+        raise NetrunError(f"cannot find the data `{path}`", help=how_to_fetch(str(path)) or near)
     files = path.absolute(), pairs, _last_change(path)
     if (data := _in_use.get((files, label, *columns))) is None:
         data = _open_with_test_set(path, label, columns, pairs)
         names = (path if path.is_dir() else path.parent) / CLASS_FILE
         if names.is_file() and names != path:
-            lines = (os.fsencode(line) for _, line in numbered_lines(names))
-            data.class_names = [line.decode(errors="backslashreplace") for line in lines]
+            data.class_names = [as_text(line) for _, line in numbered_lines(names)]
         for key in ((files, label, *columns), (files, data.label_source, *data.columns)):
             _in_use[key] = data
     return data
@@ -152,7 +151,10 @@ def _train_part(folder: Path) -> Path | None:
     ]
     found = sets or [path for path in named if path.suffix in _SUFFIXES]
     if len(found) > 1:
-        raise NetrunError(f"`{folder}` holds several sets: {few(found)}", help="give one of them")
+        raise NetrunError(
+            f"`{folder}` holds several sets: {few([x.name for x in found])}",
+            help="give one of them",
+        )
     return next(iter(found), None)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from netrun.data.prefetch import stop_if_unwanted
-from netrun.data.sets.base import LABEL_WORDS, DataSet, Examples, Shape, Unlabelled, few
+from netrun.data.sets.base import LABEL_WORDS, DataSet, Examples, Shape, Unlabelled, as_text, few
 from netrun.data.sources import Images, blaming
 from netrun.data.tables import IMAGE_NAME, Table
 from netrun.data.text_lines import numbered_lines
@@ -180,5 +179,4 @@ def _as_labels(texts: list[str]) -> np.ndarray:
     are_numbers = all(re.fullmatch(r"-?\d+(\.\d*)?(e[-+]?\d+)?", text) for text in distinct)
     if are_numbers and len(set(map(float, distinct))) == len(distinct):
         return np.array(texts, float)
-    printable = (os.fsencode(text).decode(errors="backslashreplace") for text in texts)
-    return np.array([unicodedata.normalize("NFC", text) for text in printable])
+    return np.array(list(map(as_text, texts)))
