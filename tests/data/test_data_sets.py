@@ -126,7 +126,9 @@ def test_folders_of_photos(files, path, train, test):
     assert (data.test.labels.tolist() if data.test else []) == test.split()
 
 
-def test_arrays_are_told_by_their_names():
+@pytest.mark.parametrize("memory", [1000, 50])
+def test_arrays_are_told_by_their_names(monkeypatch, memory):
+    monkeypatch.setattr("netrun.data.hdf5.MEMORY_BUDGET", memory)
     x, y = np.arange(12.0).reshape(6, 2), np.arange(6)
     np.savez("keras.npz", x_train=x[:4], y_train=y[:4], x_test=x[4:], y_test=y[4:])
     for name, part in (("a", np.s_[:1]), ("b", np.s_[1:4]), ("c", np.s_[4:])):

@@ -122,7 +122,9 @@ def open_hdf5(path: Path, files: Sequence[Path], label: str) -> DataSet:
 
     def read(inputs: str, labels: str | None) -> Rows:
         # Shuffled batches take rows from all the files, so all stay in memory or none does.
-        opened = [Hdf5File(file, [inputs], MEMORY_BUDGET // len(files)) for file in files]
+        opened = [Hdf5File(file, [inputs], MEMORY_BUDGET) for file in files]
+        if sum(file.nbytes for file in opened) > MEMORY_BUDGET:
+            opened = [Hdf5File(file, [inputs], 0) for file in files]
         check_files_agree(opened, [inputs])
         loader = Hdf5Loader(opened)
         return Rows(

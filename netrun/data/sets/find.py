@@ -48,7 +48,7 @@ def open_set(
         from netrun.data.downloads import how_to_fetch
 
         near = did_you_mean(str(path), map(str, path.parent.glob("*")))
-        raise NetrunError(f"cannot find the data `{path}`", help=how_to_fetch(str(path)) or near)
+        raise NetrunError(f"cannot find the data `{path}`", help=how_to_fetch(path) or near)
     files = path.absolute(), pairs, _last_change(path)
     if (data := _in_use.get((files, label, *columns))) is None:
         data = _open_with_test_set(path, label, columns, pairs)
