@@ -16,13 +16,11 @@ import sys
 import sysconfig
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-import numpy as np
+import twins
 
-BLOCKS = [(16 << stage, 2 if stage and not n else 1) for stage in range(3) for n in range(3)]
-"""The width and the stride of each."""
-RATE, MOMENTUM, DECAY = 0.001, 0.9, 0.0005
 ROUNDS = 5
 
 NETWORKS = {"10 Gb/s Ethernet": (1.25e9, 50e-6), "100 Gb/s InfiniBand": (12.5e9, 2e-6)}
@@ -32,96 +30,26 @@ SMALL_SUMS = 2
 """Beside the gradients, a step sums the losses, and the requests to stop."""
 
 
-def prototxt(batch):
-    import netrun
-
-    layers, net = netrun.layers, netrun.NetSpec()
-
-    def unit(x, width, size, stride=1):
-        x = layers.Convolution(
-            x,
-            num_output=width,
-            kernel_size=size,
-            stride=stride,
-            pad=size // 2,
-            bias_term=False,
-            weight_filler={"type": "msra"},
-        )
-        return layers.Scale(layers.BatchNorm(x, in_place=True), bias_term=True, in_place=True)
-
-    shapes = [{"dim": [batch, 3, 32, 32]}, {"dim": [batch]}]
-    net.data, net.label = layers.Input(shape=shapes, ntop=2)
-    x = layers.ReLU(unit(net.data, 16, 3), in_place=True)
-    for width, stride in BLOCKS:
-        branch = unit(layers.ReLU(unit(x, width, 3, stride), in_place=True), width, 3)
-        shortcut = x if stride == 1 else unit(x, width, 1, stride)
-        x = layers.ReLU(layers.Eltwise(shortcut, branch), in_place=True)
-    x = layers.Pooling(x, pool=netrun.params.Pooling.AVE, global_pooling=True)
-    x = layers.InnerProduct(x, num_output=10, weight_filler={"type": "xavier"})
-    net.loss = layers.SoftmaxWithLoss(x, net.label)
-    settings = f'base_lr: {RATE} lr_policy: "fixed" momentum: {MOMENTUM} weight_decay: {DECAY}'
-    return f"solver {{ {settings} }}\n{net.to_proto()}"
-
-
-def netrun_rank(rank, images, labels, folder):
+def netrun_rank(rank, net, folder):
     """Return a function that takes so many steps, and the bytes that each step sums."""
-    import netrun
-
-    (path := folder / f"resnet20-{rank}.prototxt").write_text(prototxt(len(images)))
-    solver = netrun.get_solver(path)
-    solver.net.blobs["data"].data[...], solver.net.blobs["label"].data[...] = images, labels
+    solver = twins.netrun_solver(net, folder / f"resnet20-{rank}.prototxt")
     return solver.step, sum(4 * blob.count for x in solver.net.params.values() for blob in x)
 
 
-def torch_rank(rank, images, labels, folder):
+def torch_rank(rank, net, folder):
     import torch
-    from torch import nn
 
-    def unit(inputs, width, size, stride=1):
-        convolution = nn.Conv2d(inputs, width, size, stride, size // 2, bias=False)
-        return nn.Sequential(convolution, nn.BatchNorm2d(width))
-
-    class Block(nn.Module):
-        def __init__(self, width, stride):
-            super().__init__()
-            first = unit(width // stride, width, 3, stride)
-            self.branch = nn.Sequential(first, nn.ReLU(inplace=True), unit(width, width, 3))
-            self.shortcut = nn.Identity() if stride == 1 else unit(width // 2, width, 1, stride)
-
-        def forward(self, x):
-            return (self.branch(x) + self.shortcut(x)).relu_()
-
-    torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/gloo", rank=rank, world_size=2)
-    model = nn.Sequential(
-        unit(3, 16, 3),
-        nn.ReLU(inplace=True),
-        *(Block(*block) for block in BLOCKS),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-        nn.Linear(64, 10),
-    ).to(memory_format=torch.channels_last)
-    model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    images = torch.from_numpy(images).to(memory_format=torch.channels_last)
-    sgd = torch.optim.SGD(model.parameters(), RATE, MOMENTUM, weight_decay=DECAY, fused=True)
-
-    def step(count):
-        for _ in range(count):
-            nn.functional.cross_entropy(model(images), torch.from_numpy(labels)).backward()
-            sgd.step()
-            sgd.zero_grad()
-
-    return step, sum(4 * param.numel() for param in model.parameters())
+    wrap = partial(torch.nn.parallel.DistributedDataParallel, gradient_as_bucket_view=True)
+    return twins.torch_steps(net, "cpu", channels_last=True, wrap=wrap), None
 
 
 def work(arguments):
     """Be one rank. The first prints its median seconds a step, and the bytes that a step sums."""
     rank = int(os.environ.get("PMI_RANK", "0"))
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
-    random = np.random.default_rng(rank)
-    images = random.standard_normal((arguments.batch, 3, 32, 32), "float32")
     build = {"netrun": netrun_rank, "torch": torch_rank}[arguments.worker]
-    step, size = build(rank, images, random.integers(10, size=arguments.batch), arguments.folder)
+    step, size = build(rank, partial(twins.resnet20, batch=arguments.batch), arguments.folder)
     step(3)
     times = []
     for _ in range(ROUNDS):
@@ -137,7 +65,11 @@ def measure(arguments, python, worker, ranks):
     with tempfile.TemporaryDirectory() as folder:
         command = [mpiexec, "-n", ranks, python, __file__, "--worker", worker, "--folder", folder]
         command += ["--steps", arguments.steps, "--batch", arguments.batch]
-        env = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        env = os.environ | {
+            "NETRUN_THREADS": "1",
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
         output = subprocess.check_output(list(map(str, command)), env=env)
     return json.loads(output.splitlines()[-1])
 

@@ -102,7 +102,7 @@ class Exchange:
             _Bucket(_learned(net, net.nodes[start:end]), () if start else statistics)
             for start, end in self._spans
         ]
-        self._statistics = _Bucket((), statistics)
+        self._statistics = _Bucket((), statistics) if statistics else None
 
     def backward_steps(self) -> list[Step]:
         """Return a backward pass from cleared diffs, which sends all buckets but the last."""
@@ -132,8 +132,9 @@ class Exchange:
         self._average("gradients", self._buckets, Traced(self.trace_unpacking))
 
     def average_statistics(self) -> None:
-        unpack = Traced(partial(self._statistics.trace_unpacking, self._team.size))
-        self._average("statistics", [self._statistics], unpack)
+        if bucket := self._statistics:
+            unpack = Traced(partial(bucket.trace_unpacking, self._team.size))
+            self._average("statistics", [bucket], unpack)
 
     def _average(self, name: str, buckets: Sequence[_Bucket], unpack: Traced) -> None:
         packing = [Traced(bucket.trace_packing) for bucket in buckets]
