@@ -4,9 +4,10 @@
     python benchmarks/export_models.py --configs
 
 NAME.prototxt gets the weights in NAME.caffemodel, or else random ones. A NAME.json may give `edits`
-([start, end, text] by byte offset, which turn data layers into inputs) and `stages`. With a
-NAME.npz, it also says how its `picture` becomes the `input`, and which blobs to `compare` with the
-recorded `out0`, `out1`... `--configs` trains each bundled config briefly and exports the run.
+([start, end, text] by byte offset, which turn data layers into inputs) and `stages` (by default
+the first that the net names). With a NAME.npz, it also says how its `picture` becomes the `input`,
+and which blobs to `compare` with the recorded `out0`, `out1`... `--configs` trains each bundled
+config briefly and exports the run.
 """
 
 import argparse
@@ -54,7 +55,8 @@ def edited(file, notes, scratch):
 
 def deployed(file, notes, scratch):
     weights = [path for path in [file.with_suffix(".caffemodel")] if path.exists()]
-    stages = NetState(stage=notes.get("stages"))
+    named = re.findall(r'\bstage: "(.*?)"', file.read_text(errors="replace"))
+    stages = NetState(stage=notes.get("stages") or named[:1])
     net = load_model(edited(file, notes, scratch), weights, selection=stages).build()
     if not weights:
         randomize(net)
@@ -111,9 +113,9 @@ def check_file(file, scratch):
 
 
 def check_config(file, scratch):
-    data = []
-    if "TextData" in file.read_text():
-        data = ["--data", __file__]
+    # These two come without data of their own.
+    source = {"char-lstm": Path(__file__), "cifar10": CONFIGS / "mnist-sample"}.get(file.stem)
+    data = ["--data", source.resolve()] if source else []
     for command in (["train", file, *data, "--max-iter", "3"], ["export"]):
         done = subprocess.run(
             [sys.executable, "-m", "netrun", *command], cwd=scratch, capture_output=True, text=True
