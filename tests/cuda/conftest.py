@@ -69,6 +69,8 @@ def fresh_standin(patch):
 @pytest.fixture
 def gpu():
     """Put netrun in GPU mode, and give the `cupy` module. Child processes see the same GPU."""
+    if os.environ.get("NETRUN_TEST_HARDWARE") and not has_hardware():
+        pytest.fail("NETRUN_TEST_HARDWARE is set, but there is no GPU or no CuPy")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices._Choice, "on_gpu", None)
         patch.setattr(devices._Choice, "number", 0)

@@ -47,7 +47,7 @@ def compile_for_sm_90(source):
     pathfinder.load_nvidia_dynamic_lib("nvrtc")
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
     try:
-        nvrtc.compileProgram(program, ["-arch=sm_90", "-ftz=true"])
+        nvrtc.compileProgram(program, ["-arch=sm_90", "-ftz=true", "--fmad=false", "--std=c++17"])
     except nvrtc.NVRTCError:
         sys.exit(nvrtc.getProgramLog(program))
     assert nvrtc.getCUBIN(program)

@@ -79,6 +79,12 @@ def test_a_net_keeps_its_gpu_whichever_thread_calls_it(standin, tuned, make_net)
     assert net.blobs["y"].__dlpack_device__() == (2, 1)
 
 
+def test_the_chosen_gpu_stays_current_so_that_gpu_0_needs_no_context(gpu, standin, make_net):
+    netrun.set_device(1)
+    make_net(SCALE, x=X.shape).forward(x=X)
+    assert gpu.cuda.runtime.getDevice() == 1
+
+
 def test_a_net_follows_the_mode_of_the_thread_that_made_it(net):
     for choose, kind in [(netrun.set_mode_cpu, 1), (netrun.set_mode_gpu, 2)] * 2:
         net.forward(x=-X * kind)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -60,6 +61,39 @@ def test_a_cupy_for_a_newer_driver(gpu, standin, monkeypatch):
         netrun.set_mode_gpu()
 
 
+@pytest.mark.parametrize(
+    ("name", "answer", "cause"),
+    [
+        ("getVersion", (12, 9), "built for CUDA 13, but finds the libraries of CUDA 12"),
+        ("getSupportedArchs", (100, 120), "the Stand-in GPU is too old for CUDA 13"),
+    ],
+)
+def test_a_compiler_that_does_not_suit(name, answer, cause, gpu, standin, monkeypatch):
+    monkeypatch.setattr(gpu.cuda.nvrtc, name, lambda: answer)
+    with pytest.raises(netrun.NetrunError, match=cause):
+        netrun.set_mode_gpu()
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "cause"),
+    [
+        ("cupy.cuda.Stream", 3, "GPU 0 has failed: cudaErrorInitializationError"),
+        ("cupy.cuda.Stream", 2, "GPU 0 is full"),
+        ("cupyx.empty_pinned", 2, "GPU 0 is full"),
+    ],
+)
+def test_an_error_of_cuda(call, status, cause, tuned, gpu, standin, tmp_path, monkeypatch):
+    monkeypatch.setattr(call, Mock(side_effect=gpu.cuda.runtime.CUDARuntimeError(status)))
+    with pytest.raises(netrun.NetrunError, match=cause):
+        make_solver(tmp_path, residual()).step(1)
+
+
+def test_an_array_that_an_int_cannot_index(tuned, tmp_path, monkeypatch):
+    monkeypatch.setattr("netrun.backends.cuda.executable.MOST_ELEMENTS", 1000)
+    with pytest.raises(netrun.NetrunError, match="more than 1,000 elements"):
+        make_solver(tmp_path, residual()).step(1)
+
+
 def test_two_cupys(gpu, monkeypatch):
     monkeypatch.setattr("netrun.backends.cuda.toolkit._is_installed", lambda name: name != "cupy")
     with pytest.raises(netrun.NetrunError, match="pip uninstall cupy-cuda12x cupy-cuda13x"):
@@ -79,7 +113,7 @@ def test_a_full_gpu(standin, backend, tmp_path):
         make_solver(tmp_path, residual(batch=64, size=20)).step(1)
 
 
-def test_the_log_states_the_precision(gpu, make_net, caplog):
+def test_the_log_states_the_precision(standin, make_net, caplog):
     caplog.set_level("INFO", "netrun")
     make_net("", x=(1,))
     assert "Precision: TF32 in cuDNN's convolutions, float32 elsewhere" in caplog.messages

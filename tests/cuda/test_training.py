@@ -1,6 +1,7 @@
 """Whole solvers on a GPU: their results, and how little the host takes part."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -157,6 +158,26 @@ def test_a_bad_or_missing_library_changes_no_result(
     calls = standin.library_calls
     make_solver(tmp_path, residual()).step(1)
     assert (standin.library_calls > calls) == uses_a_library
+
+
+@pytest.mark.parametrize(
+    ("method", "warning"),
+    [
+        ("netrun.backends.cuda.cudnn.Cudnn._launch", "plan does not run"),
+        ("cupy.cuda.Stream.begin_capture", "cannot become a CUDA graph"),
+    ],
+)
+def test_a_refusal_changes_no_result(
+    method, warning, as_if_large, standin, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(method, Mock(side_effect=RuntimeError("refused")))
+    check_training(tmp_path, residual())
+    assert warning in caplog.text
+
+
+def test_sound_plans_pass_in_each_step_of_a_recurrence(as_if_large, tmp_path, caplog):
+    check_training(tmp_path, recurrent(steps=4, batch=5, width=18))
+    assert "plan" not in caplog.text
 
 
 @pytest.mark.parametrize(("precision", "is_exact"), [("", False), ("strict", True)])

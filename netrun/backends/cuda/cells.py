@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from netrun.backends.cuda.products import LibraryNest
 from netrun.compiler.affine import Affine, Axis
@@ -25,12 +26,13 @@ def lead_with_products(nests: Sequence[Nest]) -> Iterator[Nest]:
         shorter = Recurrence(Axis(TIME, last), stage.reverse)
         time, start, end = Affine.of(shorter.time), Affine(), Affine((), last)
         now, following = (time + 1, time) if stage.reverse else (time, time + 1)
-        for part, when, new_stage in (
+        pieces: tuple[tuple[list[Nest], Affine, Recurrence | Literal["main"]], ...] = (
             (head, end if stage.reverse else start, "main"),
             (tail, now, shorter),
             (head, following, shorter),
             (tail, start if stage.reverse else end, "main"),
-        ):
+        )
+        for part, when, new_stage in pieces:
             yield from (replace(x.substitute({stage.time: when}), stage=new_stage) for x in part)
 
 

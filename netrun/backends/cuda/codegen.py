@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -138,8 +138,7 @@ class _NestWriter:
             terms = self._new_terms()
             for number in self._totals:
                 operands = [terms[argument] for argument in self._nest.terms[number].arguments]
-                is_dot = self._nest.terms[number].what == Total("dot")
-                self._include(number, [" * ".join(operands)] if is_dot else operands)
+                self._include(number, operands)
         self._combine_team()
         if mapping.parts > 1:
             self._combine_parts()
@@ -155,7 +154,7 @@ class _NestWriter:
             code.add("__syncthreads();")
             with code.block(f"if (member < {left})"), self._loop("other", "1", fan_in, 1):
                 place = f"threadIdx.x + other * {left * spacing}"
-                self._include_all(lambda x, place=place: f"{x.name}_shared[{place}]")
+                self._include_all(f"shared[{place}]")
             code.add("__syncthreads();")
 
     def _combine_parts(self) -> None:
@@ -175,7 +174,7 @@ class _NestWriter:
             code.add(f"is_last = atomicInc(control + 1 + blockIdx.x, {last}u) == {last}u;")
         code.add("__syncthreads();", "if (!is_last) return;", "__threadfence();")
         with self._loop("part", "member", mapping.parts, mapping.team):
-            self._include_all(lambda x: f"{x.name}_parts[part * {slots} + result]")
+            self._include_all(f"parts[part * {slots} + result]")
         self._combine_team()
 
     def _store(self) -> None:
@@ -202,10 +201,10 @@ class _NestWriter:
         best = _Accumulator(f"best{number}", searched, lowest)
         return [best, own] if what == Total("argmax") else [best]
 
-    def _include_all(self, partial: Callable[[_Accumulator], str]) -> None:
+    def _include_all(self, element: str) -> None:
         for number, accumulators in self._totals.items():
             for x in accumulators:
-                self._code.add(f"const {C_TYPES[x.dtype]} {x.name}_other = {partial(x)};")
+                self._code.add(f"const {C_TYPES[x.dtype]} {x.name}_other = {x.name}_{element};")
             self._include(number, [f"{x.name}_other" for x in accumulators])
 
     def _include(self, number: int, values: list[str]) -> None:
@@ -215,8 +214,8 @@ class _NestWriter:
             wins = f"{x} > {best} || ({x} == {best} && {position} < {place})"
             self._code.add(f"if ({wins}) {best} = {x}, {place} = {position};")
         else:
-            op = "maximum" if what == Total("max") else "add"
-            self._code.add(f"{first.name} = {spell(op, first.dtype, first.name, *values)};")
+            op = "maximum" if what == Total("max") else "multiply_add" if values[1:] else "add"
+            self._code.add(f"{first.name} = {spell(op, first.dtype, *values, first.name)};")
 
     @contextmanager
     def _loop(self, name: str, first: str, end: int, step: int) -> Iterator[None]:

@@ -18,7 +18,6 @@ FLOAT32, COMPUTE_FLOAT32 = 0, 68
 TRANSPOSE_A, TRANSPOSE_B = 3, 4
 BATCH_COUNT, BATCH_STRIDE = 5, 6
 MOST_WORKSPACE, ALIGNMENT_OF_A = 1, 5
-NOT_SUPPORTED = 15
 
 WORKSPACE_BYTES = 32 * 2**20
 _ONE, _ZERO = c_float(1), c_float(0)
@@ -74,9 +73,9 @@ class CublasLt:
 
         found, count = (_Heuristic * MOST_PLANS)(), c_int()
         problem = self._handle, operation, *layouts, layouts[2], preference
-        self._call(
-            "MatmulAlgoGetHeuristic", *problem, MOST_PLANS, found, byref(count), may_decline=True
-        )
+        # It declines with more than one status.
+        if self._library.cublasLtMatmulAlgoGetHeuristic(*problem, MOST_PLANS, found, byref(count)):
+            count.value = 0
         self._call("MatmulPreferenceDestroy", preference)
         for heuristic in found[: count.value]:
             if not heuristic.status:
@@ -106,7 +105,6 @@ class CublasLt:
     def _set(self, kind: str, target: c_void_p, attribute: int, value: Any) -> None:
         self._call(f"{kind}SetAttribute", target, attribute, byref(value), ctypes.sizeof(value))
 
-    def _call(self, name: str, *arguments: Any, may_decline: bool = False) -> None:
-        status = getattr(self._library, f"cublasLt{name}")(*arguments)
-        if status and not (may_decline and status == NOT_SUPPORTED):
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self._library, f"cublasLt{name}")(*arguments):
             raise RuntimeError(f"cublasLt{name} failed with status {status}")

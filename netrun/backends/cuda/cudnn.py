@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import math
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import cupy
@@ -44,7 +44,10 @@ class Cudnn:
 def import_front_end() -> Any:
     # It looks for CUDA's runtime by name, and takes 12 if it sees both 12 and 13.
     runtime = pathfinder.load_nvidia_dynamic_lib("cudart").abs_path
-    os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", Path(runtime or "").name)
+    os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", runtime or "")
+    # Of the folders of packages, it searches only the main one. Old pathfinders know no cuDNN.
+    with contextlib.suppress(RuntimeError, ValueError):
+        pathfinder.load_nvidia_dynamic_lib("cudnn")
     return importlib.import_module("cudnn")
 
 

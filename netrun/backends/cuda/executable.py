@@ -23,12 +23,15 @@ from netrun.compiler.graph import Function
 from netrun.compiler.nest import Buffer, Nest, Recurrence
 from netrun.compiler.stages import lay_out_memory
 from netrun.compiler.streams import stream_axes
+from netrun.errors import NetrunError
 from netrun.mirror import DeviceArray
 
 ALIGNMENT = 256
 MOST_PERSISTENT_WORK = 72 * 1024
 """For one stream's step. With more, the weights leave one multiprocessor's cache."""
 SHARED_BYTES = 40 * 1024
+MOST_ELEMENTS = 2**31 - 1
+"""Kernels index with ints. No blob is larger, but a layer's inner result can be."""
 
 
 class CudaBackend:
@@ -72,6 +75,11 @@ class CudaExecutable:
     def __init__(self, backend: CudaBackend, function: Function) -> None:
         self.backend, self.gpu = backend, backend.device.gpu
         program = plan_program(function, self.gpu.cudnn is not None, self.gpu.cublas is not None)
+        if any(x.buffer.size > MOST_ELEMENTS for nest in program.nests for x in nest.accesses):
+            message = (
+                f"a pass on a GPU cannot hold an array of more than {MOST_ELEMENTS:,} elements"
+            )
+            raise NetrunError(message, help="lower `batch_size`")
         self._guarded = program.state if function.alarm is not None else set()
         stages = itertools.groupby(program.nests, lambda nest: nest.stage)
         self.sections = [self._section(list(nests)) for _, nests in stages]
@@ -125,6 +133,7 @@ class BoundExecutable:
             self._backend.reserve(executable.arena_size)
         self._arena: tuple[int, int] | None = None
         self._graph: Any = None
+        self._can_capture = True
 
     def __call__(self, refresh: bool = True) -> bool:
         backend, is_first = self._backend, self._arena is None
@@ -135,12 +144,13 @@ class BoundExecutable:
             if refresh or is_first:
                 self._launch(is_setup=True)
             # The first run loads what the libraries load lazily, and is often the only one.
-            if is_first:
-                self._launch(is_setup=False)
-                return True
-            if self._graph is None:
+            if self._graph is None and self._can_capture and not is_first:
                 self._graph = self._gpu.capture(lambda: self._launch(is_setup=False))
-            self._graph.launch(self._gpu.stream)
+                self._can_capture = self._graph is not None
+            if self._graph is None:
+                self._launch(is_setup=False)
+            else:
+                self._graph.launch(self._gpu.stream)
         return True
 
     def _launch(self, is_setup: bool) -> None:

@@ -20,7 +20,15 @@ from netrun.logs import log
 
 KERNEL_NAME = "KERNEL"
 """Stands for a kernel's name in its source."""
+OUT_OF_MEMORY = 2
+"""The status of both the runtime and the driver."""
 
+_FAILURES = (
+    cupy.cuda.memory.OutOfMemoryError,
+    cupy.cuda.runtime.CUDARuntimeError,
+    cupy.cuda.driver.CUDADriverError,
+    cupy.cuda.compiler.CompileException,
+)
 _Library = TypeVar("_Library")
 _opening = threading.Lock()
 _gpus: dict[int, Gpu] = {}
@@ -33,7 +41,9 @@ class Gpu:
         self._kernels: dict[str, Any] = {}
         self.plans: dict[Hashable, LibraryPlan | None] = {}
         """What has been chosen for each of the libraries' calls, or None if nothing will do."""
-        with cupy.cuda.Device(number):
+        with self._explaining_errors():
+            # For good, as in Caffe: each return to GPU 0 would need a context, and memory, there.
+            cupy.cuda.Device(number).use()
             # A blocking stream keeps order with the default one, on which other libraries work.
             self.stream = cupy.cuda.Stream(non_blocking=False)
             self.copy_stream = cupy.cuda.Stream(non_blocking=True)
@@ -53,14 +63,24 @@ class Gpu:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Make CuPy work on this GPU and its stream, for this thread alone."""
-        with self._lock, cupy.cuda.Device(self.number), self.stream:
-            try:
-                yield
-            except cupy.cuda.memory.OutOfMemoryError as error:
+        with self._explaining_errors(), self._lock, cupy.cuda.Device(self.number), self.stream:
+            yield
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except _FAILURES as error:
+            if isinstance(error, MemoryError) or getattr(error, "status", None) == OUT_OF_MEMORY:
                 raise NetrunError(
                     f"GPU {self.number} is full. {error}",
                     help="lower `batch_size`, and raise `iter_size` to keep the same results",
                 ) from None
+            raise NetrunError(
+                f"GPU {self.number} has failed: {error}",
+                help="check `nvidia-smi`. A process cannot use a GPU if its parent did so before "
+                "`fork`. NETRUN_BACKEND=array avoids netrun's own kernels",
+            ) from error
 
     def finish(self) -> None:
         with self.active():
@@ -72,18 +92,24 @@ class Gpu:
         new = {n: s for n, s in zip(names, sources, strict=True) if n not in self._kernels}
         if new:
             code = "\n".join(source.replace(KERNEL_NAME, name) for name, source in new.items())
-            module = cupy.RawModule(code=code)
+            # A value that two kernels compute must be rounded alike in both.
+            module = cupy.RawModule(code=code, options=("--fmad=false",))
             self._kernels.update((name, module.get_function(name)) for name in new)
         return [self._kernels[name] for name in names]
 
     def capture(self, launch: Callable[[], None]) -> Any:
-        """Return what `launch` puts on the current stream as a graph, without running it."""
-        with self._capture_stream as stream, cupy.cuda.using_allocator(_refuse_allocation):
-            stream.begin_capture()
-            try:
-                launch()
-            finally:
-                graph = stream.end_capture()
+        """Return what `launch` puts on the current stream as a graph, or None if that fails."""
+        try:
+            with self._capture_stream as stream, cupy.cuda.using_allocator(_refuse_allocation):
+                stream.begin_capture()
+                try:
+                    launch()
+                finally:
+                    graph = stream.end_capture()
+        except RuntimeError as error:
+            # A library may refuse, and another thread spoils it by waiting for the whole GPU.
+            log.warning("A pass cannot become a CUDA graph, and will be slower: %s", error)
+            return None
         return graph
 
     @functools.cached_property

@@ -50,10 +50,14 @@ def first_sound(
     result = cupy.empty(nest.stores[0].access.shape, "float32")
     for plan in itertools.islice(plans, MOST_PLANS):
         result.fill(math.nan)
-        workspace = cupy.empty(plan.workspace, "uint8")
         arrays = zip((*factors, result), starts, strict=True)
-        plan.launch([array.data.ptr + start for array, start in arrays], workspace.data.ptr)
-        if float(abs(result[sample] - expected).max()) <= limit:
+        try:
+            workspace = cupy.empty(plan.workspace, "uint8")
+            plan.launch([array.data.ptr + start for array, start in arrays], workspace.data.ptr)
+        except (MemoryError, RuntimeError, ValueError) as error:
+            log.warning("A library's plan does not run, and is not used: %s: %s", nest.call, error)
+            continue
+        if (abs(result[sample] - expected) <= limit).all():
             return plan
         log.warning("A library's plan gives wrong results, and is not used: %s", nest.call)
     return None
@@ -75,11 +79,11 @@ def _sampled(nest: LibraryNest) -> tuple[list[Access], tuple[slice, ...]]:
     sample, index, shape = [], [], []
     for entry, size in zip(target.index, target.shape, strict=True):
         own = [axis for axis in entry.axes if axis.number == TIME or axis.extent == size]
-        if len(entry.terms) != 1 or not own:
-            part = slice(None)
-        elif own[0].number == TIME:
+        if all(axis.number == TIME for axis in entry.axes):
             part, entry, size = slice(entry.offset, entry.offset + 1), Affine(), 1
-            accesses = [access.substitute({own[0]: entry}) for access in accesses]
+            accesses = [access.substitute(dict.fromkeys(own, entry)) for access in accesses]
+        elif len(entry.terms) != 1 or not own:
+            part = slice(None)
         else:
             unfolded = (axes_in(x.index) for x in accesses if own[0] in axes_in(x.index))
             step = math.ceil(max(map(positions, unfolded)) / LARGEST_UNFOLDING)

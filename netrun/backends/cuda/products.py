@@ -134,8 +134,10 @@ def as_matrix_product(nest: Nest) -> Iterator[Nest]:
 
 def _suits_a_library(nest: Nest) -> bool:
     is_bare = nest.totals == ["dot"] and len(nest.loads) == 2 and len(nest.terms) == 3
-    indexes = [access.index for access in nest.accesses]
-    return is_bare and is_large(*indexes[:3], is_repeated=isinstance(nest.stage, Recurrence))
+    if not is_bare:
+        return False
+    left, right, out = (access.index for access in nest.accesses[:3])
+    return is_large(left, right, out, is_repeated=isinstance(nest.stage, Recurrence))
 
 
 def _groups(*indexes: Index) -> _Groups | None:

@@ -51,10 +51,7 @@ def check_device(number: int) -> None:
             f"there is no GPU {number}: this process sees {present}",
             help="choose one of those. CUDA_VISIBLE_DEVICES hides GPUs and renumbers the rest",
         )
-    try:
-        _load_cupy().cuda.nvrtc.getVersion()
-    except (ImportError, OSError, RuntimeError) as error:
-        raise _no_gpu(f"CUDA's compiler, NVRTC, does not load ({error})", INSTALL) from None
+    _check_compiler(number)
 
 
 def describe(number: int) -> dict[str, str]:
@@ -78,6 +75,26 @@ def describe(number: int) -> dict[str, str]:
         **{name: "not found" if x is None else x.version for name, x in libraries.items()},
         "Precision": describe_precision(),
     }
+
+
+def _check_compiler(number: int) -> None:
+    cuda = _load_cupy().cuda
+    try:
+        (major, _), oldest = cuda.nvrtc.getVersion(), min(cuda.nvrtc.getSupportedArchs())
+    except (ImportError, OSError, RuntimeError) as error:
+        raise _no_gpu(f"CUDA's compiler, NVRTC, does not load ({error})", INSTALL) from None
+    # CuPy takes the libraries that are loaded already, or else the newest that are installed.
+    if major != (built_for := cuda.runtime.runtimeGetVersion() // 1000):
+        raise _no_gpu(
+            f"CuPy is built for CUDA {built_for}, but finds the libraries of CUDA {major}",
+            "install netrun in an environment of its own, or for the same CUDA as PyTorch",
+        )
+    facts = cuda.runtime.getDeviceProperties(number)
+    if 10 * facts["major"] + facts["minor"] < oldest:
+        raise _no_gpu(
+            f"the {facts['name'].decode()} is too old for CUDA {major}",
+            "the `cuda12` extra serves GPUs from compute capability 5.0",
+        )
 
 
 def _load_cupy() -> ModuleType:

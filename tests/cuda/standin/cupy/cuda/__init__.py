@@ -1,4 +1,4 @@
-from cupy.cuda import compiler, memory, nvrtc, runtime
+from cupy.cuda import compiler, driver, memory, nvrtc, runtime
 from fake_gpu import machine as _machine
 from fake_gpu.arrays import Device
 from fake_gpu.memory import MemoryPointer, UnownedMemory, alloc, using_allocator
