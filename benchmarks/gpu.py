@@ -19,7 +19,7 @@ import twins
 
 ROOT = Path(__file__).resolve().parents[1]
 BUDGET = 590
-"""Seconds for all parts together."""
+"""Seconds for all parts together. Those that it leaves no time for are reported as failed."""
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 NETRUN = [sys.executable, "-m", "netrun"]
 CONTESTANTS = ("netrun", "torch", "torch-channels-last")
@@ -38,7 +38,7 @@ class Checks:
             "device": (30, lambda: self.run([*NETRUN, "device_query", "--gpu", "0"])),
             "layers": (120, lambda: self.pytest(kernels, "-k", "not array")),
             "accuracy": (60, self.train_lenet),
-            **{name: (90, lambda name=name: self.race(name)) for name in twins.NETS},
+            **{name: (150, lambda name=name: self.race(name)) for name in twins.NETS},
             "solvers": (120, lambda: self.pytest(*others, "-k", "not array")),
             "plain": (120, lambda: self.pytest(kernels, "-k", "array")),
         }
@@ -88,6 +88,10 @@ class Checks:
                 if who == "netrun":
                     raise
                 lines.append(f"{who} did not run: {error.stderr.strip().splitlines()[-1]}")
+            except subprocess.TimeoutExpired:
+                if who == "netrun":
+                    raise
+                lines.append(f"{who} ran out of time")
         own = times.pop("netrun")
         if times:
             lines.append(f"netrun is {min(times.values()) / own:.2f}x as fast as PyTorch")

@@ -252,6 +252,13 @@ class Solver:
                 learned.blob.diff_cell.need()
         self._losses = deque(maxlen=max(param.average_loss, 1))
         self._advisor.before_training(first)
+        try:
+            return self._run_iterations(first, end) or self._meet_requests()
+        finally:
+            self.net.assembly.wait()
+
+    def _run_iterations(self, first: int, end: int) -> bool:
+        param = self.param
         for iteration in range(first, end):
             if _due(iteration, param.test_interval) and (iteration or param.test_initialization):
                 self._test_all()
@@ -262,9 +269,8 @@ class Solver:
             if _due(iteration + 1, param.snapshot):
                 self.request_snapshot()
             if self._meet_requests():
-                break
-        self.net.assembly.wait()
-        return self._meet_requests()
+                return True
+        return False
 
     def _is_loss_shown(self, iteration: int, remaining: int) -> bool:
         """Whether an iteration's loss goes into the next mean that is displayed or left behind."""
@@ -279,6 +285,8 @@ class Solver:
         if param.iter_size == 1 and not self._callbacks and not debug:
             rate, steps = self._prepare_update(iteration)
             wait = self.net.assembly.device is None or self._is_loss_shown(iteration, remaining)
+            # The count of the policy's steps must not get ahead of a run that has failed.
+            wait = wait or steps != self._steps_taken
             if (loss := self._passes.whole_iteration(observable, wait)) is not None:
                 self._record(iteration, loss, display)
             self._finish_update(iteration, rate, steps, wait)
