@@ -21,6 +21,7 @@ import textwrap
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from PIL import Image
@@ -35,13 +36,14 @@ BLOCK = re.compile(
     r"^(?: *<!-- (?P<note>[^\n]*?) -->\n+)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$",
     re.MULTILINE | re.DOTALL,
 )
-# Training is cut short, and whatever needs a network or a GPU does nothing.
+# Training and timing are cut short, and whatever needs a network or a GPU does nothing.
 SHELL_PRELUDE = """
 set -e -o pipefail
 netrun() {
     case " $* " in
         *" data get "* | *-gpu*) ;;
-        *" train "*) command netrun "$@" --max-iter 2 || exit ;;
+        *" train "*) command netrun "$@" --max-iter 2 test_initialization=false || exit ;;
+        *" time "*) command netrun "$@" --iterations 1 || exit ;;
         *) command netrun "$@" || exit ;;
     esac
 }
@@ -86,7 +88,10 @@ def run_page(page, folder):
     os.environ["HOME"] = str(folder)
     sys.path.insert(0, str(folder))
     text, count, failures = page.read_text("utf-8"), 0, []
-    names = {"__name__": "__main__", "np": np, "images": np.zeros((1, 1, 28, 28), np.float32)}
+    # A Python layer may name a class of `__main__`.
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    names = vars(script)
+    names.update(np=np, images=np.zeros((1, 1, 28, 28), np.float32))
     for block in BLOCK.finditer(text):
         note, code = block["note"] or "", textwrap.dedent(block["code"])
         if note.startswith("file: "):

@@ -93,4 +93,4 @@ def _examples_per_iteration(solver: Solver) -> tuple[int, str]:
     shape = next((blob.shape for blob in net.blobs.values() if blob.shape), (1,))
     batch_size = next((feed.batch_size for feed in feeds(net)), shape[0])
     count = batch_size * solver.param.iter_size * solver.team.size
-    return count, "images" if len(shape) == 4 else "examples"
+    return count, "images" if len(shape) == 4 and shape[2:] != (1, 1) else "examples"
