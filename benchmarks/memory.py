@@ -32,14 +32,15 @@ MOST_GROWTH_MB = 10
 
 
 def is_flat(name, count, work):
-    """Print the resident memory after each tenth of the work. The first two warm up."""
+    """Print the resident memory after each tenth of the work. The first warms up."""
     sizes = []
     for _ in range(10):
         work(count // 10)
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss / 1e6)
     print(f"{count:,} {name}, MB:", *(f"{size:.1f}" for size in sizes), flush=True)
-    return sizes[-1] - sizes[1] < MOST_GROWTH_MB
+    # The allocator returns memory in bursts, so single readings swing.
+    return min(sizes[-3:]) - min(sizes[1:4]) < MOST_GROWTH_MB
 
 
 def main():
