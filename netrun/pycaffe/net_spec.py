@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from netrun.errors import NetrunError, did_you_mean
+from netrun.formats import registered
+from netrun.layers.registry import layer_types
 from netrun.proto import caffe_pb2
 
 
@@ -190,8 +192,7 @@ class _Writer:
         name = self._name(fn.tops[0] if fn.tops else fn, fn)
         layer = caffe_pb2.LayerParameter(name=name, type=fn.type_name, bottom=bottoms, top=tops)
         try:
-            for setting, value in fn.params.items():
-                assign_proto(_owner(layer, setting), setting, value)
+            _assign_settings(layer, fn.params)
         except NetrunError as error:
             raise type(error)(f"in layer `{name}`, {error.message}", help=error.help) from None
         return layer
@@ -203,13 +204,28 @@ class _Writer:
         return self._names[thing]
 
 
-def _owner(layer: caffe_pb2.LayerParameter, setting: str) -> Any:
+def _assign_settings(layer: caffe_pb2.LayerParameter, settings: Mapping[str, Any]) -> None:
+    blocks = {name: registered.new_block(name) for name in registered.BLOCKS}
+    if stem := param_name_dict().get(layer.type):
+        own = getattr(layer, f"{stem}_param")
+    else:
+        own = blocks.get(getattr(layer_types().get(layer.type), "own_block", ""))
+    for setting, value in settings.items():
+        if setting in blocks and isinstance(value, Mapping):
+            _assign_all(blocks[setting], value)
+        else:
+            assign_proto(_owner(layer, own, setting), setting, value)
+    for name, block in blocks.items():
+        if block.ListFields():
+            registered.stow(layer, name, block)
+
+
+def _owner(layer: caffe_pb2.LayerParameter, own_block: Any, setting: str) -> Any:
     """Return the message that has this field: the type's own block, or else the layer."""
-    stem = param_name_dict().get(layer.type)
-    messages = [getattr(layer, f"{stem}_param"), layer] if stem else [layer]
+    messages = [layer] if own_block is None else [own_block, layer]
     owners = {name: m for m in reversed(messages) for name in m.DESCRIPTOR.fields_by_name}
     if setting not in owners:
-        advice = None if stem else "put it in its block, as in `convolution_param=dict(...)`"
+        advice = None if own_block else "put it in its block, as in `convolution_param=dict(...)`"
         raise UnknownName(
             f"type `{layer.type}` has no setting `{setting}`",
             help=did_you_mean(setting, owners) or advice,

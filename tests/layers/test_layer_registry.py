@@ -15,6 +15,7 @@ from netrun.formats import registered
 from netrun.formats.prototxt import parse_prototxt
 from netrun.layers import registry
 from netrun.proto.caffe_pb2 import FillerParameter, NetParameter, NetState, SolverParameter
+from netrun.pycaffe import net_spec
 
 from .one_layer import Example
 
@@ -179,3 +180,14 @@ def test_a_faulty_declaration(param, complaint):
     with pytest.raises(netrun.NetrunError, match=complaint):
         netrun.register_layer("Warp", param=param)
     assert not registered.BLOCKS
+
+
+@pytest.mark.usefixtures("_warp")
+@pytest.mark.parametrize("in_block", [False, True])
+def test_a_net_spec_sets_a_registered_block(in_block, tmp_path):
+    settings = {"gain": 2, "sizes": [1, 2], "mode": "FAR", "windows": [{"size": 5}]}
+    x = net_spec.layers.Input(shape={"dim": [1]})
+    y = net_spec.layers.Warp(x, name="warp", **{"warp_param": settings} if in_block else settings)
+    (tmp_path / "net.prototxt").write_text(str(y.to_proto()))
+    param = netrun.Net(str(tmp_path / "net.prototxt"), netrun.TEST).layer_dict["warp"].param
+    assert param == WarpParameter(2, [1, 2], mode="FAR", windows=(Window(5),))
