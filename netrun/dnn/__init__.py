@@ -2,6 +2,7 @@
 
 from netrun.dnn.blobs import blobFromImage, blobFromImages, imagesFromBlob
 from netrun.dnn.boxes import NMSBoxes, NMSBoxesBatched
+from netrun.dnn.custom import registerLayer, unregisterLayer
 from netrun.dnn.net import Layer, Net
 from netrun.dnn.reading import readNet, readNetFromCaffe
 
@@ -12,10 +13,17 @@ __all__ = [
     "Net",
     "blobFromImage",
     "blobFromImages",
+    "dnn_registerLayer",
+    "dnn_unregisterLayer",
     "imagesFromBlob",
     "readNet",
     "readNetFromCaffe",
+    "registerLayer",
+    "unregisterLayer",
 ]
+
+# OpenCV has them under these names, in `cv2` itself.
+dnn_registerLayer, dnn_unregisterLayer = registerLayer, unregisterLayer
 
 DNN_BACKEND_DEFAULT = 0
 DNN_BACKEND_HALIDE = 1

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 import netrun.net
 from netrun import devices
 from netrun.dnn.blobs import normalize
+from netrun.dnn.custom import as_layer, make_custom
 from netrun.errors import NetrunError, did_you_mean
 from netrun.formats.stored import StoredBlob, Weights
 from netrun.inference import deploy
@@ -59,6 +60,9 @@ class Net:
         _name_apart(self._layers, set(self._inputs))
         self._last = max(n for n, layer in enumerate(self._layers, 1) if layer.spec.top)
         self._weights, self._assigned = weights, set[str]()
+        self._custom = [
+            make_custom(spec, Layer(self, spec.name, spec).blobs) for spec, _ in self._layers
+        ]
         self._parts: dict[tuple[int, ...], netrun.net.Net] = {}
         self._nanoseconds = 0
 
@@ -188,12 +192,15 @@ class Net:
     def _build(self, numbers: Sequence[int]) -> netrun.net.Net:
         """Return a net of these layers and all that they depend on."""
         needed: set[str] = set()
-        kept = []
+        kept, weights = [], dict(self._weights)
         for number, layer in reversed(list(enumerate(self._layers, 1))):
             if number in numbers and not layer.spec.top:
                 raise NetrunError(f"layer `{layer.spec.name}` has no top")
             if number in numbers or needed.intersection(layer.spec.top):
                 needed.update(layer.spec.bottom)
+                if (custom := self._custom[number - 1]) is not None:
+                    layer = Placed(as_layer(layer.spec, custom), layer.place)
+                    weights.pop(layer.spec.name, None)
                 kept.append(layer)
         source = LayerParameter(name="_input", type="Input")
         for name in filter(needed.__contains__, self._inputs):
@@ -201,7 +208,6 @@ class Net:
             source.input_param.shape.add(dim=self._input(name).shape)
         sources = [Placed(source, kept[-1].place)] if source.top else []
         net = deploy.as_net([*sources, *reversed(kept)]).build()
-        weights = dict(self._weights)
         for name in self._assigned.intersection(net.params):
             # OpenCV's matrices have at least two axes, so scripts give a vector as a row.
             weights[name] = given = list(weights[name])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,10 @@ from netrun.inference.records import Inputs, Record, find_records, read_arrays
 from netrun.inference.results import Prediction
 from netrun.proto.caffe_pb2 import NetState, TransformationParameter
 from netrun.runs import Run
+
+
+class _Unreadable(NetrunError):
+    """The fault lies with one file, and not with the net or the settings."""
 
 
 class Predictor:
@@ -81,16 +85,26 @@ class Predictor:
     def __call__(self, inputs: Inputs) -> list[Prediction]:
         return list(self.stream(inputs))
 
-    def stream(self, inputs: Inputs) -> Iterator[Prediction]:
-        """Yield a prediction for each record, as soon as it is made."""
-        return map(self._predict, find_records(inputs, self._shape, self.preprocessing.columns))
+    def stream(
+        self, inputs: Inputs, on_unreadable: Callable[[NetrunError], object] | None = None
+    ) -> Iterator[Prediction]:
+        """Yield a prediction for each record, as soon as it is made.
+
+        A picture that cannot be read is an error, unless `on_unreadable` takes that.
+        """
+        for record in find_records(inputs, self._shape, self.preprocessing.columns):
+            try:
+                yield self._predict(record)
+            except _Unreadable as error:
+                if on_unreadable is None:
+                    raise
+                on_unreadable(error)
 
     def _predict(self, record: Record) -> Prediction:
         if isinstance(record.content, dict):
             arrays, size = self._whole_blobs(record.content, record.name), None
         else:
-            with blaming(f"`{record.name}`"):
-                arrays, size = self._one_record(record.content)
+            arrays, size = self._one_record(record.content, record.name)
         for name, array in arrays.items():
             self._net.blobs[name].reshape(*array.shape)
         results = self._net.forward(self._blobs or None, None, None, **arrays)
@@ -102,29 +116,43 @@ class Predictor:
             self._reader.read(prediction, self.channels, size)
         return prediction
 
-    def _one_record(self, content: Path | np.ndarray) -> tuple[dict[str, np.ndarray], Size]:
+    def _one_record(
+        self, content: Path | np.ndarray, name: str
+    ) -> tuple[dict[str, np.ndarray], Size]:
         """Return the net's input, and the size of the record as it was given."""
         steps = self.preprocessing
         if isinstance(content, np.ndarray):
             pixels = original = content
             if len(content) != (self.channels or 1):
-                pixels = fit_pixels(content, (self.channels, *content.shape[1:]))
+                with blaming(f"`{name}`"):
+                    pixels = fit_pixels(content, (self.channels, *content.shape[1:]))
         elif self.channels in (1, 3) and not steps.columns:
-            data = content.read_bytes()
-            pixels = original = steps.decode(data, self.channels)
-            if steps.smooth and any(x.type == "DetectionOutput" for x in self._net.layers):
-                # Boxes need the size from before the picture was fitted.
-                original = decode_image(data, "color")
+            pixels, original = self._read_picture(content)
         else:
             inputs = (f"`{x}` ({describe_shape(self._net.blobs[x].shape)})" for x in self._inputs)
             raise NetrunError(
-                f"the net takes {' and '.join(inputs)}, not a picture",
+                f"cannot read `{name}`: the net takes {' and '.join(inputs)}, not a picture",
                 help="give a .csv file" if steps.columns else "give arrays, in a .npy or .npz file",
             )
-        values = steps.apply(pixels)
+        with blaming(f"`{name}`"):
+            values = steps.apply(pixels)
         shape = values.shape if self.channels else self._shape or ()
         size = (original.shape[1], original.shape[2])
         return {self._inputs[0]: values.reshape(1, *shape)}, size
+
+    def _read_picture(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+        """Return a picture as the preprocessing takes it, and in the size that results refer to."""
+        steps = self.preprocessing
+        try:
+            data = path.read_bytes()
+            pixels = steps.decode(data, self.channels)
+            if steps.smooth and any(x.type == "DetectionOutput" for x in self._net.layers):
+                return pixels, decode_image(data, "color")
+        except OSError as error:
+            raise _Unreadable(f"cannot read `{path}`: {error.strerror}") from None
+        except NetrunError as error:
+            raise _Unreadable(f"cannot read `{path}`: {error.message}", help=error.help) from None
+        return pixels, pixels
 
     def _whole_blobs(self, arrays: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
         if list(arrays) == [""] and len(self._inputs) == 1:

@@ -146,3 +146,33 @@ def test_a_detector_stops_compiling_after_its_first_passes(desk, monkeypatch):
         net.forward()
     monkeypatch.delattr(ArrayBackend, "compile")
     assert net.forward()[0, 0, :, 2].tolist() == [0.25, 0.75, 0, 0]
+
+
+def test_a_scripts_class_replaces_a_type_until_it_is_unregistered():
+    class CentreCrop:
+        def __init__(self, params, blobs):
+            assert (params, blobs) == ({"axis": 2}, [])
+
+        def getMemoryShapes(self, inputs):
+            self.margin = (inputs[0][3] - inputs[1][3]) // 2
+            return [inputs[1]]
+
+        def forward(self, inputs):
+            return [inputs[0][..., self.margin : -self.margin]]
+
+    def crops(net):
+        for width in (4, 6):
+            net.setInput(np.arange(width).reshape(1, 1, 1, -1), "wide")
+            net.setInput(X, "narrow")
+            yield net.forward().ravel().tolist()
+
+    text = b"""input: "wide" input: "narrow"
+    layer { name: "c" type: "Crop" bottom: "wide" bottom: "narrow" top: "c" crop_param { axis: 2 } }
+    """
+    dnn.dnn_registerLayer("Crop", CentreCrop)
+    try:
+        net = dnn.readNetFromCaffe(text)
+    finally:
+        dnn.dnn_unregisterLayer("Crop")
+    assert list(crops(net)) == [[1, 2], [2, 3]]
+    assert list(crops(dnn.readNetFromCaffe(text))) == [[0, 1], [0, 1]]

@@ -15,6 +15,7 @@ from netrun.cli import options
 from netrun.cli.messages import StderrHandler, pass_stderr
 from netrun.cli.models import flags
 from netrun.cli.output import json_option, print_json
+from netrun.errors import NetrunError
 from netrun.logs import NOTICE, log
 from netrun.runs import Run
 
@@ -109,7 +110,8 @@ def predict(
     log.log(NOTICE, "Preprocessing: %s", predictor.preprocessing.describe(predictor.channels))
     if not predictor.model.preprocessing and predictor.channels and not _scales(settings):
         log.log(NOTICE, "This net does not state its --mean and --scale. Most need them.")
-    predictions = predictor.stream(inputs)
+    unreadable: list[NetrunError] = []
+    predictions = predictor.stream(inputs, unreadable.append)
     if saver := save and Saver(save):
         predictions = map(saver.save, predictions)
     if as_json:
@@ -119,6 +121,10 @@ def predict(
     if saver:
         more = f" and {len(saver.files) - 1:,} more" * (len(saver.files) > 1)
         log.log(NOTICE, "Wrote %s%s", next(iter(saver.files), "nothing: no pictures"), more)
+    for error in unreadable[:-1]:
+        log.warning("%s", error.message)
+    if unreadable:
+        raise unreadable[-1]
 
 
 def _scales(settings: dict[str, Any]) -> bool:
