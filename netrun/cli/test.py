@@ -17,6 +17,7 @@ from netrun.net import Net
 from netrun.proto.caffe_pb2 import TEST, NetState
 from netrun.runs import Run, prepare_to_score, read_net, score, score_batches
 from netrun.runs.folder import near_here
+from netrun.runs.leaks import check_held_out
 from netrun.runs.scoring import as_record
 from netrun.runs.training import log_device
 from netrun.solver.scores import DEFAULT_BATCHES, Evaluation
@@ -91,9 +92,11 @@ def test(
             weights = weights or [str(given.find_weights("best" if best else "weights"))]
             # These are the user's paths, and the working directory is about to change.
             weights, data = [str(Path(x).absolute()) for x in weights], data and data.absolute()
-            given = stack.enter_context(given.entered()).net_file
-            data = data and near_here(data)
-        recipe = prepare_to_score(given, settings, data, weights)
+            run = stack.enter_context(given.entered())
+            recipe = prepare_to_score(run.net_file, settings, data and near_here(data), weights)
+            check_held_out(run, recipe)
+        else:
+            recipe = prepare_to_score(given, settings, data, weights)
         evaluations = score(recipe, weights, iterations, state)
     _print(evaluations, weights, as_json)
 

@@ -5,6 +5,7 @@ weights.caffemodel   the latest weights
 directory.txt        the working directory, from which the net's relative paths start
 train.log            Caffe's log lines
 snapshot.json        the latest snapshot, if the solver sends those elsewhere
+trained_on.bin       a fingerprint of each training record, if others were held out
 """
 
 from __future__ import annotations
@@ -90,6 +91,10 @@ class Run:
     @property
     def report_file(self) -> Path:
         return self.folder / "report.html"
+
+    @property
+    def trained_on_file(self) -> Path:
+        return self.folder / "trained_on.bin"
 
     def describe(self, recipe: Recipe) -> None:
         """Write the recipe as one file, from which `netrun train` would repeat the run."""

@@ -11,6 +11,8 @@ from netrun import devices, parallel, seeds
 from netrun.errors import NetrunError
 from netrun.logs import NOTICE, log, logging_to
 from netrun.proto.caffe_pb2 import SolverParameter
+from netrun.runs import leaks
+from netrun.runs.autosave import Autosave
 from netrun.runs.folder import Run
 from netrun.runs.inputs import require_data
 from netrun.runs.own_data import class_names
@@ -45,6 +47,8 @@ class Training(Observer):
             param.snapshot_prefix = prefix
         try:
             self.solver = _ready_solver(recipe, resume_file)
+            if self.run is not None:
+                leaks.note_trained_on(self.run, leaks.check_held_out(self.run, recipe))
         except BaseException:
             if run is None and self.run is not None:
                 self.run.discard()
@@ -68,6 +72,8 @@ class Training(Observer):
                 stack.enter_context(logging_to(file))
                 names = class_names(self.solver.recipe.train.spec)
                 stack.enter_context(Recorder(self.solver, self.run, names))
+                if Path(self.solver.param.snapshot_prefix).parent == self.run.folder:
+                    stack.enter_context(Autosave(self.solver))
             log.info("Starting Optimization")
             self.solver.solve()
             if self._saved_iteration != self.solver.iter:
@@ -117,7 +123,7 @@ def _where_to_resume(run: Run, param: SolverParameter) -> Path | None:
     """Return the run's latest snapshot, and send the next ones to the same place."""
     state_file, prefix = run.latest_snapshot() or (None, str(run.folder))
     if state_file is None:
-        log.warning("The run has no snapshot, so it starts again. `snapshot=N` takes one every N.")
+        log.warning("The run has no snapshot, so it starts again.")
     if not param.HasField("snapshot_prefix"):
         param.snapshot_prefix = prefix
     return state_file

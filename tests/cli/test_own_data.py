@@ -206,3 +206,55 @@ def test_data_that_cannot_be_learned_is_named(project, data, message):
     folder(), folder("one", range(10)), table()
     assert message in project.run(f"train net.prototxt --data {data}", 1).stderr
     assert not Path("runs").exists()
+
+
+def renumber_photos():
+    for n, path in enumerate(sorted(Path("photos").glob("*/*"))):
+        path.rename(path.with_name(f"{n}.png"))
+
+
+def reverse_table():
+    header, *rows = Path("table.csv").read_text().splitlines()
+    text("table.csv", [header, *reversed(rows)])
+
+
+@pytest.mark.parametrize("command", ["test", "train --resume max_iter=4"])
+@pytest.mark.parametrize(
+    ("make", "change", "setting"),
+    [(folder, renumber_photos, ""), (table, reverse_table, ""), (npz, tuple, "holdout=0.5")],
+)
+def test_a_run_is_never_tested_on_what_it_was_trained_on(project, command, make, change, setting):
+    project.run(f"train net.prototxt --data {make()} max_iter=2")
+    before = Run.latest().net_file.read_text()
+    change()
+    assert "the run was trained on" in project.run(f"{command} {setting}", 1).stderr
+    assert Run.latest().net_file.read_text() == before
+
+
+def test_equal_records_may_lie_on_both_sides(project):
+    text("same.csv", ["a,b,label", *["0,1,x", "1,0,y"] * 15])
+    project.run("train net.prototxt --data same.csv max_iter=2")
+    assert "trained on" not in project.run("test").stderr
+
+
+def test_scoring_a_copy_of_the_training_data_warns(project):
+    project.run(f"train net.prototxt --data {folder()} max_iter=2")
+    assert "trained on 27 of the 30" in project.run(f"test --data {folder('copy')}").stderr
+
+
+def test_a_damaged_picture_ends_neither_training_nor_predicting(project):
+    project.run(f"train net.prototxt --data {folder()} max_iter=2")
+    damaged = Path("photos/green/photo 12.png")
+    damaged.write_bytes(damaged.read_bytes()[:60])
+    assert "photo 12.png" in project.run("train --resume max_iter=30").stderr
+    assert project.accuracy() == 1
+    result = project.run("predict photos --top 1 --csv", 1)
+    assert "photo 12.png" in result.stderr
+    assert len(result.stdout.splitlines()) == 1 + 29
+
+
+def test_pictures_that_all_fail_are_an_error(project):
+    project.run(f"train net.prototxt --data {folder()} max_iter=2")
+    for path in Path("photos").glob("*/*"):
+        path.write_bytes(path.read_bytes()[:60])
+    assert "cannot read" in project.run("train --resume max_iter=4", 1).stderr

@@ -55,6 +55,9 @@ class Rows(Examples):
     def describe(self, record: int) -> str:
         return f"row {record:,} of {self._what}"
 
+    def contents(self) -> Iterator[bytes]:
+        return (row.tobytes() for records in self._in_pieces() for row in self._take(records))
+
     def _images(self, records: np.ndarray) -> np.ndarray:
         rows = self._take(records)
         if rows.dtype.kind not in "biuf" or rows.ndim > 4 or not rows.size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,6 +46,10 @@ class Examples(ABC):
     def describe(self, record: int) -> str:
         """Name a record in a way that lets the user find it."""
 
+    @abstractmethod
+    def contents(self) -> Iterator[bytes]:
+        """Yield for each record some bytes that tell it from others, wherever it is moved."""
+
     def lots(self) -> np.ndarray:
         """Return a fixed random number for each record. The lowest are held out."""
         # Unlike Generator's, this stream is the same in every version of NumPy.
@@ -54,6 +58,9 @@ class Examples(ABC):
     def sample(self, count: int) -> np.ndarray:
         """Return up to `count` record numbers from all over the set."""
         return np.unique(np.linspace(0, self.size - 1, count).astype(int))
+
+    def _in_pieces(self) -> Iterator[np.ndarray]:
+        return (np.arange(start, min(start + 256, self.size)) for start in range(0, self.size, 256))
 
     def _fitted(self, images: Images, records: np.ndarray, shape: Shape) -> Images:
         if isinstance(images, np.ndarray) and images.shape[1:] == shape:

@@ -1,5 +1,6 @@
 """Records in an LMDB or a LevelDB."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,15 @@ class Records(Examples):
         self._source = DatabaseSource(self._database, "stored")
         self.size, self.decodes = self._database.size, self._source.decodes
         self.labels = np.empty(self.size)
-        for start in range(0, self.size, 256):
-            records = np.arange(start, min(start + 256, self.size))
-            for record, value in enumerate(self._database.values(records), start):
-                try:
-                    self.labels[record] = parse_datum(value).label
-                except NetrunError:
-                    with blaming(self.describe(record)):
-                        raise
+        for record, value in enumerate(self.contents()):
+            try:
+                self.labels[record] = parse_datum(value).label
+            except NetrunError:
+                with blaming(self.describe(record)):
+                    raise
+
+    def contents(self) -> Iterator[bytes]:
+        return (value for records in self._in_pieces() for value in self._database.values(records))
 
     def shape_of(self, record: int) -> Shape:
         records = np.array([record])

@@ -47,6 +47,17 @@ class Photos(Examples):
     def describe(self, record: int) -> str:
         return f"the image `{self._folder / self._names[record]}`"
 
+    def contents(self) -> Iterator[bytes]:
+        # A file's size and its middle tell it apart without the cost of reading it all.
+        for name in self._names:
+            try:
+                with (self._absolute / name).open("rb") as file:
+                    size = file.seek(0, os.SEEK_END)
+                    file.seek(max(size // 2 - 2048, 0))
+                    yield b"%d %b" % (size, file.read(4096))
+            except OSError:
+                yield os.fsencode(name)
+
     def lots(self) -> np.ndarray:
         # Going by name, few images change sides when others are added or removed.
         sums = np.array([zlib.crc32(os.fsencode(name)) for name in self._names], np.uint32)

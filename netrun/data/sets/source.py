@@ -16,7 +16,11 @@ from netrun.data.settings import check_batch_fits, reported_at
 from netrun.data.sources import Images, ImageSource, Labels, cached_if_small
 from netrun.errors import NetrunError
 from netrun.formats.diagnostics import Place
+from netrun.logs import log
 from netrun.proto import caffe_pb2
+
+_MOST_UNREADABLE = 10
+"""So many in a row are no accident of single files."""
 
 
 class _Part(ImageSource):
@@ -31,20 +35,42 @@ class _Part(ImageSource):
         # While this holds the set, the net of the other phase need not read it again.
         self._data = data
         self._examples, self._records, self._labels, self._shape = examples, records, labels, shape
-        self.first, self.decodes = examples.read(records[:1], shape)[0], examples.decodes
+        self.decodes, self._unreadable = examples.decodes, set[int]()
+        self.first = self._first_readable(0)[1]
 
     def count(self, limit: int) -> int:
         return min(len(self._records), limit)
 
     def read(self, records: np.ndarray) -> tuple[Images, Labels]:
         chosen = self._records[records]
-        images = self._examples.read(chosen, self._shape)
+        try:
+            images = self._examples.read(chosen, self._shape)
+        except NetrunError:
+            found = [self._first_readable(record) for record in records]
+            chosen, images = np.array([x for x, _ in found]), [x for _, x in found]
         if isinstance(images, list):
             images = self.stacked_if_small(images)
         return images, self._labels[chosen]
 
     def describe(self, record: int) -> str:
         return self._examples.describe(self._records[record])
+
+    def _first_readable(self, start: int) -> tuple[int, np.ndarray]:
+        """Return this record or the next, so that a damaged image does not end a long run."""
+        errors: dict[int, NetrunError] = {}
+        for record in self._records.take(range(start, start + _MOST_UNREADABLE), mode="wrap"):
+            try:
+                (image,) = self._examples.read(np.array([record]), self._shape)
+            except NetrunError as error:
+                if not self.decodes:
+                    raise
+                errors[record] = error
+                continue
+            for damaged in errors.keys() - self._unreadable:
+                self._unreadable.add(damaged)
+                log.warning("%s. The next record stands in for it.", errors[damaged].message)
+            return record, image
+        raise errors[self._records[start]]
 
 
 def open_source(layer: caffe_pb2.LayerParameter, place: Place, phase: int) -> ImageSource:
