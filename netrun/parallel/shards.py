@@ -43,14 +43,15 @@ def own_test_batches(net: Assembly, team: Team, count: int) -> Iterator[Sequence
         return
     turns = -(-count // team.size)
     first = team.rank * turns
-    ends = [feed.cursor.position + count * feed.batch_size for feed in sources]
-    for feed in sources:
-        feed.cursor.position += first * feed.batch_size
+    # A script may have run the net on rank 0 alone.
+    starts = team.broadcast([feed.cursor.position for feed in sources])
+    for feed, start in zip(sources, starts, strict=True):
+        feed.cursor.position = start + first * feed.batch_size
     try:
         yield [number if number < count else None for number in range(first, first + turns)]
     finally:
-        for feed, end in zip(sources, ends, strict=True):
-            feed.cursor.position = end
+        for feed, start in zip(sources, starts, strict=True):
+            feed.cursor.position = start + count * feed.batch_size
 
 
 def _reads_streams(net: Assembly) -> bool:

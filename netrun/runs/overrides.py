@@ -61,7 +61,7 @@ def change_layers(settings: Sequence[Setting], nets: Sequence[NetParameter]) -> 
         if setting.solver_field:
             continue
         named, path = _split_key(setting.key, layers)
-        changed = {}
+        changed: dict[str, None] = {}
         for layer in named or layers:
             for block in _holders(layer, path[0], is_named=bool(named)):
                 _assign(block, path, setting)

@@ -1,4 +1,4 @@
-"""The Solver classes, with pycaffe's interface."""
+"""The training loop, with pycaffe's interface."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from netrun.parallel.shards import shard_training_data
 from netrun.proto.caffe_pb2 import SolverState
 from netrun.solver import divergence, rates, report, scores, settings, snapshots
 from netrun.solver.advice import Advisor
+from netrun.solver.observer import Observer
 from netrun.solver.passes import Passes
 from netrun.solver.recipe import Recipe
 from netrun.solver.update import Update, compiled_settings
@@ -32,22 +33,6 @@ MOST_UNSEEN = 100
 
 class _TestInterrupted(Exception):
     pass
-
-
-class Observer:
-    """Hears of a solver's results. Unlike a callback, it does not split the compiled iteration."""
-
-    def on_display(self, iteration: int, loss: float, rate: float) -> None:
-        """Called wherever the log shows the loss."""
-
-    def on_test_batch(self, number: int, batch: int) -> None:
-        """Called after each batch of a test net that this rank has run."""
-
-    def on_test(self, number: int, evaluation: scores.Evaluation) -> None:
-        """Called after a pass of the test net with this number."""
-
-    def on_snapshot(self, state_file: str) -> None:
-        """Called, on rank 0, after a snapshot has been written."""
 
 
 class Solver:
@@ -105,8 +90,7 @@ class Solver:
     @property
     def lr(self) -> float:
         """The learning rate of the next update."""
-        steps = rates.steps_taken(self.param, self.iter, self._steps_taken)
-        return rates.learning_rate(self.param, self.iter, steps)
+        return self._schedule(self.iter)[0]
 
     @property
     def loss(self) -> float | None:
@@ -159,6 +143,7 @@ class Solver:
         self._start_exchange()
         self._passes.average_gradients()
         self._apply_gradients()
+        self._gather_progress()
 
     def add_callback(self, on_start: Callback, on_gradients_ready: Callback | None = None) -> None:
         """Call one function before each iteration's passes, and the other before its update.
@@ -201,6 +186,7 @@ class Solver:
         self._update.count.overwrite()[...] = state.iter
         self.latest_iteration, self._steps_taken = state.iter, state.current_step
         self._display = report.Display(state.iter)
+        self._gather_progress()
 
     def request_stop(self) -> None:
         """End the running `step` or `solve` after this iteration or test batch. Signal-safe.
@@ -237,7 +223,7 @@ class Solver:
             report.ranks(net, self.team.size, self.param.iter_size)
 
     def _gather_progress(self) -> None:
-        if self.team.size > 1:
+        if self.team.size > 1 and self.team.is_connected:
             nets = [net.assembly for net in (self.net, *self.test_nets)]
             self._other_ranks = self.team.gather(progress.collect(nets, self.team.rank))[1:]
 
@@ -259,12 +245,14 @@ class Solver:
 
     def _run_iterations(self, first: int, end: int) -> bool:
         param = self.param
+        # Scripts often give callbacks to rank 0 alone, but all ranks must sum in the same order.
+        has_callbacks = any(self.team.sum([len(self._callbacks)]))
         for iteration in range(first, end):
             if _due(iteration, param.test_interval) and (iteration or param.test_initialization):
                 self._test_all()
                 if self._meet_requests():
                     return True
-            self._iterate(iteration, remaining=end - iteration - 1)
+            self._iterate(iteration, has_callbacks, remaining=end - iteration - 1)
             self._advisor.after_iteration(iteration)
             if _due(iteration + 1, param.snapshot):
                 self.request_snapshot()
@@ -278,11 +266,11 @@ class Solver:
         window = max(self.param.average_loss, 1)
         return min(until_display, remaining) < window or _due(iteration, MOST_UNSEEN)
 
-    def _iterate(self, iteration: int, remaining: int) -> None:
+    def _iterate(self, iteration: int, has_callbacks: bool, remaining: int) -> None:
         param, observable = self.param, not remaining
         display = _due(iteration, param.display)
         debug = display and param.debug_info
-        if param.iter_size == 1 and not self._callbacks and not debug:
+        if param.iter_size == 1 and not has_callbacks and not debug:
             rate, steps = self._prepare_update(iteration)
             wait = self.net.assembly.device is None or self._is_loss_shown(iteration, remaining)
             # The count of the policy's steps must not get ahead of a run that has failed.
@@ -295,7 +283,7 @@ class Solver:
         self.net.clear_param_diffs()
         for on_start, _ in self._callbacks:
             on_start()
-        observable = observable or bool(self._callbacks)
+        observable = observable or has_callbacks
         total = 0.0
         for left in reversed(range(param.iter_size)):
             if debug:
@@ -323,9 +311,12 @@ class Solver:
     def _announce_loss(self, iteration: int) -> None:
         assert self.loss is not None
         for observer in self.observers:
-            steps = rates.steps_taken(self.param, iteration, self._steps_taken)
-            rate = rates.learning_rate(self.param, iteration, steps)
-            observer.on_display(iteration, self.loss, rate)
+            observer.on_display(iteration, self.loss, self._schedule(iteration)[0])
+
+    def _schedule(self, iteration: int) -> tuple[float, int]:
+        """Return an iteration's rate, and the number of steps that the policy has taken by then."""
+        steps = rates.steps_taken(self.param, iteration, self._steps_taken)
+        return rates.learning_rate(self.param, iteration, steps), steps
 
     def _prepare_update(self, iteration: int) -> tuple[float, int]:
         """Hand the update its rate. Return that, and the policy's number of steps."""
@@ -333,8 +324,7 @@ class Solver:
             settings.check_settings(self.param, self.recipe.place, self._rule)
             self._compiled_settings = current
             self.net.assembly.forget_pipelines()
-        steps = rates.steps_taken(self.param, iteration, self._steps_taken)
-        rate = rates.learning_rate(self.param, iteration, steps)
+        rate, steps = self._schedule(iteration)
         self._update.set_rate(rate, iteration)
         return rate, steps
 
@@ -402,46 +392,3 @@ class Solver:
 
 def _due(iteration: int, interval: int) -> bool:
     return interval != 0 and iteration % interval == 0
-
-
-class SGDSolver(Solver):
-    rule_name = "SGD"
-
-
-class NesterovSolver(SGDSolver):
-    rule_name = "Nesterov"
-
-
-class AdaGradSolver(SGDSolver):
-    rule_name = "AdaGrad"
-
-
-class RMSPropSolver(SGDSolver):
-    rule_name = "RMSProp"
-
-
-class AdaDeltaSolver(SGDSolver):
-    rule_name = "AdaDelta"
-
-
-class AdamSolver(SGDSolver):
-    rule_name = "Adam"
-
-
-_CLASSES = {
-    kind.rule_name: kind
-    for kind in (
-        SGDSolver,
-        NesterovSolver,
-        AdaGradSolver,
-        RMSPropSolver,
-        AdaDeltaSolver,
-        AdamSolver,
-    )
-}
-
-
-def get_solver(source: PathLike | Recipe) -> Solver:
-    """Return a solver of the `type` that the file names."""
-    recipe = source if isinstance(source, Recipe) else Recipe.read(source)
-    return _CLASSES.get(recipe.param.type, Solver)(recipe)

@@ -99,11 +99,17 @@ JOBS = {
     "clipping": (images() + LENET, SEEDED + "clip_gradients: 0.5"),
     "adam": (images() + LENET, SEEDED + 'type: "Adam" momentum2: 0.999 delta: 0.001'),
     "accumulating": (images("shuffle: true") + LENET, SEEDED + "iter_size: 2 test_iter: 5"),
+    "callback": (images() + LENET, SEEDED),
+    "peeking": (images() + LENET, SEEDED + "test_iter: 2"),
     "buckets": (images() + TIED, SEEDED),
     "compiled": (images() + learner("InnerProduct", "in", "data", 30) + classifier("in"), SEEDED),
     "statistics": (images() + layer("BatchNorm", "norm", "data") + classifier("norm"), ""),
     "random": (images("shuffle: true") + RANDOM, ""),
     "stream": (STREAM, "test_iter: 3"),
+}
+ON_RANK_0 = {
+    "callback": lambda solver: solver.add_callback(lambda: None, lambda: None),
+    "peeking": lambda solver: solver.test_nets[0].forward(),
 }
 
 
@@ -151,12 +157,15 @@ def run(name, iter_size=1):
         solver.observers.append(diary := Diary())
         if state:
             solver.restore(state)
+            solver.snapshot()
         with mock.patch.object(solver.team, "start_sum", wraps=solver.team.start_sum) as sums:
             solver.step(5 - solver.iter)
         # Caffe's scripts leave this to rank 0.
         if netrun.solver_rank() == 0:
             solver.snapshot()
         blobs = {name: blob.data.copy() for name, blob in solver.net.blobs.items()}
+        if netrun.solver_rank() == 0 and job in ON_RANK_0:
+            ON_RANK_0[job](solver)
         solver.solve()
     early = sum(call.kwargs.get("overlapped", False) for call in sums.mock_calls)
     return {"weights": weights(solver), "blobs": blobs, "early_sums": early, **vars(diary)}

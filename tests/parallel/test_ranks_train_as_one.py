@@ -15,6 +15,8 @@ SCRIPT = Path(__file__).with_name("jobs.py")
 jobs = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
 
 RESUMED = [f"{job}@{job}2_iter_{n}.solverstate" for n in (3, 5) for job in ("random", "stream")]
+# This state is saved straight after a `restore`.
+RESUMED.insert(2, "random@random2again_iter_3.solverstate")
 LENET_FROM_TWO = "lenet@lenet2_iter_3.solverstate"
 NAMES = {2: [*jobs.JOBS, *RESUMED], 4: ["lenet", "clipping", LENET_FROM_TWO, *RESUMED[:2]]}
 
@@ -43,6 +45,7 @@ def results(mpiexec, folder):
     ("ranks", "name"),
     [
         *((2, job) for job in ("lenet", "clipping", "adam", "accumulating", "buckets", "compiled")),
+        *((2, job) for job in jobs.ON_RANK_0),
         *((4, job) for job in ("lenet", "clipping", LENET_FROM_TWO)),
     ],
 )
