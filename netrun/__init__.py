@@ -101,6 +101,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("netrun.dnn")
     if name in ("Predictor", "predict"):
         return getattr(importlib.import_module("netrun.inference"), name)
+    if name == "export_onnx":
+        return importlib.import_module("netrun.export").export_onnx
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
