@@ -30,7 +30,7 @@ def make_custom(spec: LayerParameter, blobs: Sequence[np.ndarray]) -> Any:
     """Return an instance of the class that a script has registered for this layer, if any."""
     # OpenCV knows a Python layer by the name of its class.
     classes = _classes.get(spec.python_param.layer if spec.type == "Python" else spec.type)
-    return classes[-1](_settings(spec), list(blobs)) if classes else None
+    return classes[-1](_settings(spec), tuple(blobs)) if classes else None
 
 
 def _settings(message: Message) -> dict[str, Any]:
@@ -40,10 +40,10 @@ def _settings(message: Message) -> dict[str, Any]:
         if field.message_type and field.name.endswith("_param"):
             found |= _settings(value)
         elif not field.message_type and not isinstance(message, LayerParameter):
-            values = [value] if np.isscalar(value) else list(value)
+            values: list[Any] = [value] if np.isscalar(value) else list(value)
             if field.enum_type:
                 values = [field.enum_type.values_by_number[x].name for x in values]
-            found[field.name] = values[0] if len(values) == 1 else values
+            found[field.name] = values[0] if len(values) == 1 else tuple(values)
     return found
 
 
@@ -52,7 +52,7 @@ def as_layer(spec: LayerParameter, instance: Any) -> LayerParameter:
 
     class Custom(HostLayer):
         def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-            shapes = instance.getMemoryShapes([list(blob.shape) for blob in bottom])
+            shapes = instance.getMemoryShapes([tuple(blob.shape) for blob in bottom])
             for blob, shape in zip(top, self._one_each(shapes, top), strict=True):
                 blob.reshape(*shape)
 

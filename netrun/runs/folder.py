@@ -128,7 +128,7 @@ class Run:
         """Remember a snapshot outside the folder, where another run may overwrite it."""
         if state_file.parent.resolve() != self.folder.resolve():
             with atomic_write(self.folder / _SNAPSHOT) as file:
-                note = {"path": str(state_file), "sha256": _digest(state_file)}
+                note = {"path": str(state_file), "sha256": file_digest(state_file)}
                 file.write(json.dumps(note).encode())
 
     def latest_snapshot(self) -> tuple[Path, str] | None:
@@ -175,7 +175,7 @@ class Run:
     def _noted_snapshot(self) -> Path:
         with suppress(OSError, ValueError, KeyError, TypeError):
             note = json.loads((self.folder / _SNAPSHOT).read_bytes())
-            if _digest(Path(note["path"])) == note["sha256"]:
+            if file_digest(Path(note["path"])) == note["sha256"]:
                 return Path(note["path"])
         raise NetrunError(
             f"the snapshot that `{self.folder / _SNAPSHOT}` names is gone, or was overwritten",
@@ -188,7 +188,7 @@ def near_here(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while piece := file.read(1 << 20):

@@ -26,7 +26,7 @@ from netrun.solver.recipe import BARE_NET_DEFAULTS, Recipe, is_for_tests
 
 HOLDOUT = 0.1
 
-_ONE_FILE_BLOCKS = {"TextData": "text_data_param", "SequenceData": "sequence_data_param"}
+ONE_FILE_BLOCKS = {"TextData": "text_data_param", "SequenceData": "sequence_data_param"}
 _REPLACED_BLOCKS = {
     "Data": "data_param",
     "ImageData": "image_data_param",
@@ -79,10 +79,10 @@ def score_on(
 def _use_one_file(recipe: Recipe, path: PathLike) -> bool:
     """Point the TextData and SequenceData layers at `path`. Return whether there are any."""
     blocks = [
-        getattr(layer, _ONE_FILE_BLOCKS[layer.type])
+        getattr(layer, ONE_FILE_BLOCKS[layer.type])
         for spec in recipe.specs
         for layer in spec.layer
-        if layer.type in _ONE_FILE_BLOCKS
+        if layer.type in ONE_FILE_BLOCKS
     ]
     # One share for all layers, or a test could read what another layer trains on.
     holdout = max((block.holdout for block in blocks), default=0) or HOLDOUT

@@ -184,3 +184,15 @@ def test_the_guides_layer_follows_its_formula(guide, make_net):
 def test_the_guide_prints_the_subnet(guide):
     session = doctest.DocTestParser().get_doctest(guide["pycon"][0], {}, GUIDE.name, None, 0)
     assert tuple(doctest.DocTestRunner().run(session)) == (0, 3)
+
+
+def test_a_run_is_not_tested_on_a_text_that_has_changed(project):
+    Path("net.prototxt").write_text(BIGRAMS)
+    for name in ("text.txt", "other.txt"):
+        Path(name).write_text("ab" * 200 + "cd" * 200)
+    project.run("train net.prototxt max_iter=2")
+    project.run("test")
+    Path("text.txt").write_text("ab" * 200)
+    for command in ("test", "train --resume max_iter=4"):
+        assert "has changed" in project.run(command, 1).stderr
+    project.run("test --data other.txt")

@@ -151,7 +151,7 @@ def test_a_detector_stops_compiling_after_its_first_passes(desk, monkeypatch):
 def test_a_scripts_class_replaces_a_type_until_it_is_unregistered():
     class CentreCrop:
         def __init__(self, params, blobs):
-            assert (params, blobs) == ({"axis": 2}, [])
+            assert (params, blobs) == ({"axis": 2}, ())
 
         def getMemoryShapes(self, inputs):
             self.margin = (inputs[0][3] - inputs[1][3]) // 2
