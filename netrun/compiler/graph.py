@@ -109,13 +109,16 @@ class Function:
         return function
 
     def __str__(self) -> str:
-        names: dict[Value, str] = {}
+        """Functions that print alike compute the same, and compile to the same."""
+        names: dict[Value | None, str] = {None: "none"}
         lines = []
-        for value in self.values():
-            names[value] = f"%{len(names)}"
+        for value in walk([*self.inputs, *self.values()]):
+            names[value] = f"%{len(lines)}"
             operands = " ".join(names[operand] for operand in value.operands)
             lines.append(f"{names[value]} = {value!r} {operands}".rstrip())
-        return "\n".join([*lines, "return " + " ".join(names[x] for x in self.outputs)])
+        lines.append("return " + " ".join(names[x] for x in self.outputs))
+        lines.append(f"overwrites {self.overwrites}, steady {sorted(self.steady)}")
+        return "\n".join([*lines, f"alarm {names[self.alarm]}"])
 
 
 def inputs_of(roots: Iterable[Value]) -> list[Value]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netrun
-from netrun.backends.cpu import executable, lanes, passes, schedule, splitting
+from netrun.backends.cpu import lanes, passes, schedule, splitting
 from netrun.backends.cpu.target import host_target
 from netrun.compiler import winograd
 
@@ -46,7 +46,7 @@ def test_random_net(seed, first_seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_any_choice_of_lanes_splits_and_tasks_is_right(seed, first_seed, monkeypatch):
+def test_any_choice_of_lanes_splits_and_tasks_is_right(seed, first_seed, monkeypatch, tmp_path):
     rng = random.Random(seed)
 
     def at_random(nests, steady, count):
@@ -60,5 +60,5 @@ def test_any_choice_of_lanes_splits_and_tasks_is_right(seed, first_seed, monkeyp
     monkeypatch.setattr(schedule, "PARALLEL_CYCLES", 3000)
     monkeypatch.setattr(schedule, "DISTANT_BYTES", 1024)
     monkeypatch.setenv("NETRUN_THREADS", "3")
-    executable._load_kernel.cache_clear()
+    monkeypatch.setenv("NETRUN_CACHE_DIR", str(tmp_path))
     compare(first_seed + 5_000 + seed, monkeypatch)

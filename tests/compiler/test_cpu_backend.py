@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import netrun
 from netrun import compiler as ops
 from netrun.backends import new_backend
-from netrun.backends.cpu import CpuBackend, jit
+from netrun.backends.cpu import CpuBackend, cache, jit
 from netrun.backends.cpu.codegen import generate
 from netrun.backends.cpu.kernel import make_kernel
 from netrun.backends.cpu.passes import plan_nests
@@ -116,7 +116,7 @@ def test_bad_settings_are_named(name, value, message, monkeypatch):
 
 SCRIPT = """
 import os, numpy as np, netrun
-from netrun.backends.cpu import jit
+from netrun.backends.cpu import cache, jit
 from netrun.proto import caffe_pb2
 compiled, original = [], jit.compile_module
 jit.compile_module = lambda *arguments: compiled.append(1) or original(*arguments)
@@ -135,6 +135,17 @@ def test_the_cache_spares_compiling_and_survives_damage(tmp_path):
     for path in (tmp_path / "cache").iterdir():
         path.write_bytes(path.read_bytes()[:-40])
     assert python(SCRIPT, NETRUN_CACHE_DIR=cache) == "600000 True"
+
+
+def test_the_cache_keeps_to_its_size_by_dropping_what_is_stale(tmp_path, monkeypatch):
+    monkeypatch.setenv("NETRUN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_BYTES", 10_000)
+    (tmp_path / "notes").write_bytes(bytes(20_000))
+    for number in range(40):
+        cache.remembered(cache.name_for(str(number)), lambda: bytes(1000))
+        os.utime(tmp_path / cache.name_for(str(number)), (number, number))
+    assert len(list(tmp_path.iterdir())) == 1 + 9
+    assert cache.remembered(cache.name_for("39"), bytes) == bytes(1000)
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
@@ -159,10 +170,10 @@ def test_an_epilogue_and_an_update_in_place_join_their_product():
 
     arrays = [normal(32, 40), normal(40, 64), normal(64), normal(32, 64)]
     expected = arrays[3] - 0.1 * np.maximum(arrays[0] @ arrays[1] + arrays[2], 0)
-    executable = CpuBackend().compile(trace(formula, *arrays, overwrites={0: 3}))
-    executable.bind(arrays, arrays[3:])()
+    function = trace(formula, *arrays, overwrites={0: 3})
+    CpuBackend().compile(function).bind(arrays, arrays[3:])()
     assert_allclose(arrays[3], expected, atol=1e-5)
-    computing = [launch.nest for launch in executable.launches if len(launch.nest.terms) > 1]
+    computing = [nest for nest in plan_nests(function, 8)[0] if len(nest.terms) > 1]
     assert [nest.totals for nest in computing] == [["dot"]]
 
 
@@ -197,7 +208,7 @@ def test_scratch_memory_is_reused_along_a_chain():
         return x
 
     x = normal(256, 64)
-    assert CpuBackend().compile(trace(chain, x, normal(64, 64))).arena_size < 4 * x.nbytes
+    assert CpuBackend().compile(trace(chain, x, normal(64, 64))).program.arena_size < 4 * x.nbytes
 
 
 def test_rows_are_added_to_a_table_in_place():
@@ -210,4 +221,4 @@ def test_rows_are_added_to_a_table_in_place():
     executable = CpuBackend().compile(trace(formula, table, rows, x, overwrites={0: 0}))
     executable.bind([table, rows, x], [table])()
     assert_allclose(table, expected, atol=1e-6)
-    assert executable.arena_size < table.nbytes
+    assert executable.program.arena_size < table.nbytes

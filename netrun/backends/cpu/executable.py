@@ -1,28 +1,19 @@
-"""Compiles a Function to a table of steps, which one native call runs."""
+"""Ties a compiled program to memory, as a table of steps that one native call runs."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from netrun.backends.cpu import jit
-from netrun.backends.cpu.codegen import generate
-from netrun.backends.cpu.kernel import Kernel, make_kernel
-from netrun.backends.cpu.layout import round_up
-from netrun.backends.cpu.passes import plan_nests
 from netrun.backends.cpu.pool import runner, thread_count
+from netrun.backends.cpu.program import Place, Section, compile_program
 from netrun.backends.cpu.runtime import STEP_WORDS, chain_module
-from netrun.backends.cpu.schedule import make_schedule
-from netrun.backends.cpu.streams import share_streams
-from netrun.backends.cpu.target import Target, host_target
+from netrun.backends.cpu.target import host_target
 from netrun.compiler.graph import Function
-from netrun.compiler.nest import Buffer, Nest, Recurrence
-from netrun.compiler.stages import lay_out_memory
-from netrun.memory import CACHE_LINE, aligned_zeros, require
+from netrun.memory import aligned_zeros, require
 
 
 class CpuBackend:
@@ -51,38 +42,14 @@ class Step(NamedTuple):
     flag: int
 
 
-class Launch(NamedTuple):
-    nest: Nest
-    address: int
-    tasks: int
-    buffers: list[Buffer]
-
-
-@functools.lru_cache(4096)
-def _load_kernel(kernel: Kernel, target: Target) -> tuple[int, int]:
-    """Return the address of a kernel's code, and its number of tasks."""
-    schedule = make_schedule(kernel, target)
-    address = jit.load(repr(kernel), target, lambda n: generate(n, kernel, schedule, target.lanes))
-    return address, schedule.task_count
-
-
 class CpuExecutable:
     def __init__(self, backend: CpuBackend, function: Function) -> None:
-        self.backend, lanes = backend, backend.target.lanes
-        self.arguments = [*function.inputs, *function.outputs]
-        nests, layouts = plan_nests(function, lanes)
-        self.shares = share_streams(nests, lanes, backend.threads)
-        self.launches = []
-        for nest in nests:
-            kernel, buffers = make_kernel(nest, layouts, lanes, self.shares.get(nest))
-            self.launches.append(Launch(nest, *_load_kernel(kernel, backend.target), buffers))
-
-        self.offsets, self.arena_size, self.kept = lay_out_memory(
-            nests, lambda b: round_up(4 * layouts[b].floats(b.size, lanes), CACHE_LINE)
-        )
+        self.backend, self.arguments = backend, [*function.inputs, *function.outputs]
+        program = compile_program(function, backend.target, backend.threads)
         fresh = [y for n, y in enumerate(function.outputs) if n not in function.overwrites]
         arguments = 4 * sum(value.size for value in (*function.inputs, *fresh))
-        require(arguments + self.arena_size + sum(self.kept.values()), "a pass of the net")
+        require(arguments + program.arena_size + sum(program.kept_sizes), "a pass of the net")
+        self.library, self.program = jit.Library(program.objects), program._replace(objects={})
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> BoundExecutable:
         arrays = [*inputs, *outputs]
@@ -95,10 +62,10 @@ class CpuExecutable:
 
 class BoundExecutable:
     def __init__(self, executable: CpuExecutable, arrays: Sequence[np.ndarray]) -> None:
-        self._executable, self._arrays = executable, arrays
-        self._kept = {b: aligned_zeros(size, "uint8") for b, size in executable.kept.items()}
-        self._backend = executable.backend
-        self._backend.reserve(executable.arena_size)
+        self._executable, self._backend = executable, executable.backend
+        kept = [aligned_zeros(size, "uint8") for size in executable.program.kept_sizes]
+        self._arrays = {"argument": arrays, "kept": kept}
+        self._backend.reserve(executable.program.arena_size)
         self._link(self._backend.arena)
         self._is_set_up = False
 
@@ -113,36 +80,33 @@ class BoundExecutable:
 
     def _link(self, arena: np.ndarray) -> None:
         """Write the tables of addresses that the native code reads."""
-        launches, base = self._executable.launches, arena.ctypes.data
+        base, sections = arena.ctypes.data, self._executable.program.sections
+        starts = {where: [x.ctypes.data for x in arrays] for where, arrays in self._arrays.items()}
 
-        def address(buffer: Buffer) -> int:
-            if buffer in self._executable.offsets:
-                return int(base + self._executable.offsets[buffer])
-            array = self._kept[buffer] if buffer.argument is None else self._arrays[buffer.argument]
-            return int(array.ctypes.data)
+        def address(place: Place) -> int:
+            return int(
+                base + place.number if place.where == "arena" else starts[place.where][place.number]
+            )
 
         self._tables: list[np.ndarray] = []
-        steps: list[Step] = []
-        for stage, group in itertools.groupby(launches, lambda launch: launch.nest.stage):
-            body = []
-            for nest, kernel, tasks, buffers in group:
-                flag = address(nest.stores[0].access.buffer) if nest.halts else 0
-                body.append(
-                    Step(kernel, self._table(list(map(address, buffers)))[0], tasks, 0, flag)
-                )
-            if isinstance(stage, Recurrence):
-                times = range(stage.time.extent)[:: -1 if stage.reverse else 1]
-                body = [step._replace(time=time) for time in times for step in body]
-                if nest in self._executable.shares:
-                    chain = jit.load("chain", self._executable.backend.target, chain_module)
-                    body = [Step(chain, self._table(self._table(body))[0], tasks, 0, 0)]
-            steps += body
-
+        steps = [step for section in sections for step in self._steps(section, address)]
         first, end = self._table(steps)
-        main = first + 8 * STEP_WORDS * sum(x.nest.stage == "setup" for x in launches)
+        main = first + 8 * STEP_WORDS * sum(len(x.launches) for x in sections if x.is_setup)
         threads = self._backend.threads if any(step.tasks > 1 for step in steps) else 1
         self._run_all, self._run_main = runner(first, end, threads), runner(main, end, threads)
         self._arena_size = arena.size
+
+    def _steps(self, section: Section, address: Callable[[Place], int]) -> list[Step]:
+        body = []
+        for kernel, tasks, buffers, flag in section.launches:
+            table, _ = self._table(list(map(address, buffers)))
+            code = self._executable.library.addresses[kernel]
+            body.append(Step(code, table, tasks, 0, address(flag) if flag else 0))
+        steps = [step._replace(time=time) for time in section.times for step in body]
+        if not section.is_chained:
+            return steps
+        chain = jit.load_for_good("chain", chain_module, self._backend.target)
+        return [Step(chain, self._table(self._table(steps))[0], tasks, 0, 0)]
 
     def _table(self, words: Sequence[int] | Sequence[Step]) -> tuple[int, int]:
         """Put words into memory that lasts until the next link, and return its start and end."""

@@ -54,8 +54,7 @@ def runner(first_step: int, end: int, threads: int) -> Callable[[], int]:
 
 @functools.cache
 def _entry() -> Callable[..., int]:
-    target = host_target()
-    return _ENTRY(jit.load("runtime", target, lambda name: runtime.runtime_module(name, target)))
+    return _ENTRY(jit.load_for_good("runtime", runtime.runtime_module, host_target()))
 
 
 class _Pool:

@@ -269,7 +269,7 @@ define private void @park(ptr %pool, i64 %thread, i64 %limit) nounwind {{
 """
 
 
-def chain_module(name: str) -> str:
+def chain_module(name: str, target: Target) -> str:
     """Return a kernel that runs the same task of each step from `bounds[0]` to `bounds[1]`."""
     return f"""
 define void @{name}(ptr %bounds, i64 %task, i64 %unused) nounwind {{

@@ -1,0 +1,99 @@
+"""A Function as machine code and the steps that call it: plain data, which the cache can hold."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Literal, NamedTuple
+
+from netrun.backends.cpu import cache, jit
+from netrun.backends.cpu.codegen import generate
+from netrun.backends.cpu.kernel import Kernel, make_kernel
+from netrun.backends.cpu.layout import round_up
+from netrun.backends.cpu.passes import plan_nests
+from netrun.backends.cpu.schedule import make_schedule
+from netrun.backends.cpu.streams import share_streams
+from netrun.backends.cpu.target import Target
+from netrun.compiler.graph import Function
+from netrun.compiler.nest import Buffer, Nest, Recurrence
+from netrun.compiler.stages import lay_out_memory
+from netrun.memory import CACHE_LINE
+
+
+class Place(NamedTuple):
+    where: Literal["argument", "kept", "arena"]
+    number: int
+    """Of the array, or of the byte in the arena."""
+
+
+class Launch(NamedTuple):
+    kernel: str
+    tasks: int
+    buffers: list[Place]
+    flag: Place | None
+
+
+class Section(NamedTuple):
+    """Launches that run in turn, once for each of the times."""
+
+    launches: list[Launch]
+    times: range
+    is_setup: bool
+    is_chained: bool
+    """Whether each task can go through all launches and times without waiting for the others."""
+
+
+class Program(NamedTuple):
+    sections: list[Section]
+    objects: dict[str, bytes]
+    arena_size: int
+    kept_sizes: list[int]
+
+
+def compile_program(function: Function, target: Target, threads: int) -> Program:
+    name = cache.name_for(f"{target} {threads} {function}")
+    return cache.remembered(name, lambda: _compile(function, target, threads))
+
+
+def _compile(function: Function, target: Target, threads: int) -> Program:
+    lanes = target.lanes
+    nests, layouts = plan_nests(function, lanes)
+    shares = share_streams(nests, lanes, threads)
+    memory = lay_out_memory(
+        nests, lambda b: round_up(4 * layouts[b].floats(b.size, lanes), CACHE_LINE)
+    )
+    places = {buffer: Place("arena", offset) for buffer, offset in memory.offsets.items()}
+    places |= {buffer: Place("kept", number) for number, buffer in enumerate(memory.kept)}
+    compiled: dict[Kernel, tuple[str, int, bytes]] = {}
+
+    def place(buffer: Buffer) -> Place:
+        return places[buffer] if buffer.argument is None else Place("argument", buffer.argument)
+
+    def launch(nest: Nest) -> Launch:
+        kernel, buffers = make_kernel(nest, layouts, lanes, shares.get(nest))
+        if (found := compiled.get(kernel)) is None:
+            found = compiled[kernel] = _compile_kernel(kernel, target)
+        flag = place(nest.stores[0].access.buffer) if nest.halts else None
+        return Launch(*found[:2], list(map(place, buffers)), flag)
+
+    sections = []
+    for stage, group in itertools.groupby(nests, lambda nest: nest.stage):
+        body, times = list(group), range(1)
+        if isinstance(stage, Recurrence):
+            times = range(stage.time.extent)[:: -1 if stage.reverse else 1]
+        sections.append(
+            Section(list(map(launch, body)), times, stage == "setup", body[0] in shares)
+        )
+    objects = {name: code for name, _, code in compiled.values()}
+    return Program(sections, objects, memory.size, list(memory.kept.values()))
+
+
+def _compile_kernel(kernel: Kernel, target: Target) -> tuple[str, int, bytes]:
+    """Return a kernel's name, its number of tasks and its object code."""
+    name = cache.name_for(f"{target} {kernel}")
+
+    def make() -> tuple[str, int, bytes]:
+        schedule = make_schedule(kernel, target)
+        module = generate(name, kernel, schedule, target.lanes)
+        return name, schedule.task_count, jit.compile_module(module, target)
+
+    return cache.remembered(name, make)
