@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -155,6 +156,12 @@ def covers(index: Index, shape: Shape) -> bool:
     """Whether `index` names every element of `shape`, each at one position of its axes."""
     is_complete = positions(axes_in(index)) == math.prod(shape)
     return is_complete and fits(index, shape) and not colliding_axes(index)
+
+
+def tiles(index: Index, shape: Shape) -> bool:
+    """As `covers`, but `index` may also run on past the end of `shape`."""
+    reach = tuple(entry.highest + 1 for entry in index)
+    return all(map(operator.ge, reach, shape)) and covers(index, reach)
 
 
 def split_index(source: Shape, target: Shape) -> Index | None:

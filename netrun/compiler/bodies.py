@@ -7,7 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from netrun.compiler.affine import Affine, Axis, Index, axes, axes_in, compose, covers, flatten
+from netrun.compiler.affine import (
+    Affine,
+    Axis,
+    Index,
+    axes,
+    axes_in,
+    compose,
+    covers,
+    flatten,
+    tiles,
+)
 from netrun.compiler.inlining import is_alias, view_index
 from netrun.compiler.nest import (
     PICKED,
@@ -112,10 +122,11 @@ def _transformed(read: _Reader, transform: Transform, x: Value, buffer: Buffer) 
     for place in itertools.product(*map(range, shape[:rank])):
         index = compose(transform.index, shape, (*(Affine((), n) for n in place), *rest))
         stores.append(Store(Access.to(buffer, index), element(rank, place)))
-    accumulates = not covers(transform.index, buffer.shape)
+    accumulates = not tiles(transform.index, buffer.shape)
     if accumulates:
         yield zero_nest(Access.whole(buffer))
-    yield Nest(tuple(axes_in(rest)), tuple(read.body.terms), tuple(stores), accumulates=accumulates)
+    nest = Nest(tuple(axes_in(rest)), tuple(read.body.terms), tuple(stores))
+    yield replace(nest, accumulates=accumulates, is_tiled=not accumulates)
 
 
 def _picking(index: Index, axis: int, size: int) -> Index:

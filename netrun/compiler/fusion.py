@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from netrun.compiler.affine import Affine, Axis, axes_in, covers
+from netrun.compiler.affine import Affine, Axis, axes, axes_in, covers
 from netrun.compiler.nest import Access, Body, Buffer, Nest, Recurrence
+from netrun.compiler.recomputing import LARGE
 from netrun.compiler.stages import without_dead_stores
 
 MAX_TERMS = 160
 """Larger bodies would spill registers, and take long to compile when they are unrolled."""
+MAX_REPEATED_TERMS = 20
+"""The same for an epilogue that is repeated for each element of a tile."""
 MAX_BLOCKERS = 4
 """How many nests that it depends on a guest may look past for a host."""
 
@@ -36,6 +39,9 @@ def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts
     for position in reversed(range(len(nests))):
         host = nests[position]
         if host.stage != guest.stage and isinstance(guest.stage, Recurrence):
+            return False
+        # Ahead of the loss, what a gradient needs would take memory all through the passes.
+        if host.halts and any(b.argument is None and b.size >= LARGE for b in guest.writes):
             return False
         # Inside a recurrence every nest costs a meeting of the threads at every step.
         related = isinstance(host.stage, Recurrence) or guest.reads & (host.reads | host.writes)
@@ -64,25 +70,53 @@ def _may_insert(nests: list[Nest], position: int, nest: Nest) -> bool:
 def _conflict(first: Nest, second: Nest, state: set[Buffer]) -> bool:
     """Whether two nests must keep their order."""
     return (
-        not first.writes.isdisjoint(second.reads)
-        or not second.writes.isdisjoint(first.reads)
-        or not first.writes.isdisjoint(second.writes)
+        first.conflicts_with(second)
         or (first.halts and not state.isdisjoint(second.writes))
         or (second.halts and not state.isdisjoint(first.writes))
     )
 
 
 def _merge(host: Nest, guest: Nest, accepts: Accepts) -> Nest | None:
-    if host.accumulates or host.halts or len(host.terms) + len(guest.terms) > MAX_TERMS:
+    if host.accumulates or host.halts:
         return None
-    for aligned in _alignments(host, guest):
-        if _is_safe(host, aligned) and accepts(host, aligned):
-            body = Body()
-            stores = [body.copy_store(host, store) for store in host.stores]
-            body.known = {store.access: store.term for store in stores}
-            stores += [body.copy_store(aligned, store) for store in aligned.stores]
-            return replace(host, terms=tuple(body.terms), stores=tuple(stores))
+    if host.is_tiled and len(guest.terms) <= MAX_REPEATED_TERMS and not guest.totals:
+        copies = _one_for_each_element(host, guest)
+        if copies and accepts(host, copies[0]) and all(_is_safe(host, x) for x in copies):
+            return _joined(host, copies)
+    elif len(host.terms) + len(guest.terms) <= MAX_TERMS:
+        for aligned in _alignments(host, guest):
+            if _is_safe(host, aligned) and accepts(host, aligned):
+                return _joined(host, [aligned])
     return None
+
+
+def _joined(host: Nest, guests: list[Nest]) -> Nest:
+    body = Body()
+    stores = [body.copy_store(host, store) for store in host.stores]
+    body.known = {store.access: store.term for store in stores}
+    stores += [body.copy_store(guest, store) for guest in guests for store in guest.stores]
+    return replace(host, terms=tuple(body.terms), stores=tuple(stores))
+
+
+def _one_for_each_element(host: Nest, guest: Nest) -> list[Nest]:
+    """Restate a guest that reads a whole result of the host, for each element of a tile."""
+    for load in guest.loads:
+        tile = [store.access for store in host.stores if store.access.buffer is load.buffer]
+        is_whole = tile and load.shape == tile[0].shape and load.index == axes(*load.shape)
+        if not is_whole or list(guest.axes) != axes_in(load.index):
+            continue
+        # Where a tile hangs over the edge, the guest's stores must fall outside too.
+        edges = {
+            (own, size)
+            for place in tile
+            for own, entry, size in zip(load.index, place.index, load.shape, strict=True)
+            if not entry.fits(size)
+        }
+        targets = (store.access for store in guest.stores)
+        if all(edges <= set(zip(x.index, x.shape, strict=True)) for x in targets):
+            own_axes = [Axis(number, size) for number, size in enumerate(load.shape)]
+            return [guest.substitute(dict(zip(own_axes, x.index, strict=True))) for x in tile]
+    return []
 
 
 def _alignments(host: Nest, guest: Nest) -> Iterator[Nest]:

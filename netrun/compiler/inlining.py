@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from netrun.compiler.affine import Index, axes, axes_in, colliding_axes, fits, split_index
 from netrun.compiler.primitives import (
+    Again,
     Constant,
     Contract,
     DType,
@@ -29,7 +30,7 @@ def view_index(value: Value) -> Index | None:
     match value.primitive:
         case View(index):
             return index
-        case Reshape():
+        case Reshape() | Again():
             return split_index(value.operands[0].shape, value.shape)
     return None
 

@@ -35,7 +35,10 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Access:
-    """The element `index` of a buffer that is seen as having `shape`. Outside it, loads give 0."""
+    """The element `index` of a buffer that is seen as having `shape`.
+
+    Outside it, loads give 0 and stores do nothing.
+    """
 
     buffer: Buffer
     shape: Shape
@@ -91,6 +94,15 @@ class Recurrence:
 
 
 @dataclass(frozen=True, eq=False)
+class Region:
+    """Neighbouring nests that run in turn on each chunk, which `time` counts, in any order."""
+
+    time: Axis
+    local: frozenset[Buffer]
+    """The buffers that hold one chunk, and of which each thread has its own."""
+
+
+@dataclass(frozen=True, eq=False)
 class Nest:
     axes: tuple[Axis, ...]
     terms: tuple[Term, ...]
@@ -98,10 +110,12 @@ class Nest:
     reduced: frozenset[Axis] = frozenset()
     accumulates: bool = False
     """Whether the stores add to their elements, which several positions may then share."""
-    stage: Recurrence | Literal["setup", "main"] = "main"
+    stage: Recurrence | Region | Literal["setup", "main"] = "main"
     """`setup` nests run only when a steady input has changed."""
     halts: bool = False
     """Whether the run ends here if the stored scalar is not 0."""
+    is_tiled: bool = field(default=False, kw_only=True)
+    """Whether it fills its buffers a tile at a time, with a store for each element of a tile."""
     lane: Axis | None = field(default=None, kw_only=True)
     """The axis that runs along the vectors, once a back end has chosen one."""
 
@@ -135,6 +149,14 @@ class Nest:
             for entries in zip(*(store.access.index for store in self.stores), strict=True):
                 distinct.difference_update(axes_in(entries) if len(set(entries)) > 1 else ())
         return frozenset(self.axes) - self.reduced - distinct
+
+    def conflicts_with(self, other: Nest) -> bool:
+        """Whether one of the two writes what the other touches."""
+        return not (
+            self.writes.isdisjoint(other.reads)
+            and other.writes.isdisjoint(self.reads)
+            and self.writes.isdisjoint(other.writes)
+        )
 
     def varies(self, term: int, axis: Axis | None) -> bool:
         """Whether a term may change along `axis`."""

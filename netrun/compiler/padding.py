@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from netrun.compiler.affine import Index, Shape, axes, fits
-from netrun.compiler.primitives import Contract, Sum, Transform
+from netrun.compiler.primitives import Contract, Sum
 from netrun.compiler.value import Value, node, view
 
 
 def make_padding_explicit(value: Value) -> Value:
     """Pad operands that are read outside their shape, and crop results that are written there."""
     match value.primitive:
-        case Sum(index) | Transform(_, index) if not fits(index, value.shape):
+        case Sum(index) if not fits(index, value.shape):
             inside, shape, margins = _enlarge(index, value.shape)
-            larger = node(replace(value.primitive, index=inside), value.operands, shape)
+            larger = node(Sum(inside), value.operands, shape)
             return _shift(larger, margins, value.shape)
         case Contract(left, right, out):
             (a, left), (b, right) = map(_pad, value.operands, (left, right))

@@ -156,6 +156,11 @@ class Transform:
 
 
 @dataclass(frozen=True)
+class Again:
+    """Its operand. What is computed from this never merges with what is from the operand."""
+
+
+@dataclass(frozen=True)
 class Proxy:
     """The first operand, differentiated as the second, or as a constant if there is no second.
 
@@ -181,5 +186,6 @@ Primitive = (
     | States
     | History
     | Transform
+    | Again
     | Proxy
 )

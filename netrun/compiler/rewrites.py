@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
-from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in
 from netrun.compiler.primitives import Contract
-from netrun.compiler.value import Value, node
+from netrun.compiler.value import Value, node, view
 
 MAX_EXTRA_WORK = 1.2
 
@@ -37,8 +38,23 @@ def gather_in_place_of_scatter(value: Value) -> Value:
     # With few terms to a sum, the first form spends its time on loads and stores.
     if not changes or extra_work > MAX_EXTRA_WORK + 8 / depth or set(changes) & set(axes_in(right)):
         return value
-    changed = (tuple(entry.substitute(changes) for entry in index) for index in (left, right, out))
-    return node(Contract(*changed), value.operands, value.shape)
+    left, right, out = (tuple(e.substitute(changes) for e in index) for index in (left, right, out))
+    return _with_filter_turned(Contract(left, right, out), *value.operands, value.shape)
+
+
+def _with_filter_turned(contraction: Contract, a: Value, w: Value, shape: Shape) -> Value:
+    """Make `a[h - r] * w[r]` a plain convolution, which Winograd's method recognises."""
+    left, right, out = contraction.left, contraction.right, contraction.out
+    uses = Counter(axis for entry in (*right, *out) for axis in entry.axes)
+    backward = {axis for entry in left for axis, scale in entry.terms if scale < 0}
+    taps = [tap for tap in backward if uses[tap] == 1 and _spans(tap, right, w.shape)]
+    turned = tuple(
+        size - 1 - position if entry in map(Affine.of, taps) else position
+        for entry, position, size in zip(right, axes(*w.shape), w.shape, strict=True)
+    )
+    flips = {tap: tap.extent - 1 - Affine.of(tap) for tap in taps}
+    left = tuple(entry.substitute(flips) for entry in left)
+    return node(Contract(left, right, out), (a, view(w, turned, w.shape)), shape)
 
 
 def _spans(axis: Axis, index: Index, shape: Shape) -> bool:

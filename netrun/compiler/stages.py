@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from netrun.compiler.affine import Affine, covers, flatten
-from netrun.compiler.nest import Access, Buffer, Nest, Recurrence
+from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, Region
 
 
 def steady_buffers(nests: list[Nest], inputs: set[Buffer]) -> set[Buffer]:
@@ -155,7 +155,7 @@ def plan_memory(nests: list[Nest], sizes: Mapping[Buffer, int]) -> tuple[dict[Bu
     """
     loops: dict[object, list[int]] = {}
     for position, nest in enumerate(nests):
-        if isinstance(nest.stage, Recurrence):
+        if isinstance(nest.stage, Recurrence | Region):
             loops.setdefault(nest.stage, [position, position])[1] = position
     born: dict[Buffer, int] = {}
     dies: dict[Buffer, int] = {}

@@ -103,10 +103,16 @@ def local_response_norm(layer: CompiledLayer, x: Value) -> Value:
 
 
 def moments(x: Value, over: Sequence[int]) -> tuple[Value, Value]:
-    """Return the mean and the variance. Two passes, since E[x^2] - E[x]^2 can lose every digit."""
-    mean = ops.reduce_mean(x, over, keepdims=True)
-    centered = x - mean
-    return mean, ops.reduce_mean(centered * centered, over, keepdims=True)
+    """Return the mean and the variance, from one pass over x and one over a part of it.
+
+    E[x^2] - E[x]^2 can lose every digit. Around the mean of a sixteenth, it loses at most 4 bits.
+    """
+    longest = max(over, key=lambda n: (n > 0 and x.shape[n] > 1, x.shape[n]), default=None)
+    part = x if longest is None else ops.narrow(x, longest, 0, math.ceil(x.shape[longest] / 16))
+    guess = ops.stop_gradient(ops.reduce_mean(part, over, keepdims=True))
+    offset = x - guess
+    error, square = (ops.reduce_mean(z, over, keepdims=True) for z in (offset, offset * offset))
+    return guess + error, ops.maximum(square - error * error, 0)
 
 
 def standardized(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netrun
-from netrun.backends.cpu import lanes, passes, schedule, splitting
+from netrun.backends.cpu import lanes, passes, regions, schedule, splitting
 from netrun.backends.cpu.target import host_target
 from netrun.compiler import winograd
 
@@ -57,8 +57,11 @@ def test_any_choice_of_lanes_splits_and_tasks_is_right(seed, first_seed, monkeyp
     monkeypatch.setattr(splitting, "SHORTEST_PRODUCT", 8)
     monkeypatch.setattr(winograd, "SMALLEST_PRODUCT", 0)
     monkeypatch.setattr(winograd, "_cost", lambda slides, parts: -rng.random() * bool(slides))
+    monkeypatch.setattr(regions, "SMALLEST_FLOATS", 16)
+    monkeypatch.setattr(regions, "CHUNKS_A_THREAD", 1)
+    monkeypatch.setattr(regions, "FEWEST_COLUMNS", 1)
     monkeypatch.setattr(schedule, "PARALLEL_CYCLES", 3000)
     monkeypatch.setattr(schedule, "DISTANT_BYTES", 1024)
-    monkeypatch.setenv("NETRUN_THREADS", "3")
+    monkeypatch.setenv("NETRUN_THREADS", str(2 + seed % 2))
     monkeypatch.setenv("NETRUN_CACHE_DIR", str(tmp_path))
     compare(first_seed + 5_000 + seed, monkeypatch)

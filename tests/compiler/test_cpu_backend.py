@@ -67,7 +67,7 @@ def test_neon_code_compiles_and_calls_no_library(triple):
 
     target = neon(triple)
     function = trace(formula, normal(3, 9, 22), normal(22, 22), normal(9, 22))
-    nests, layouts = plan_nests(function, target.lanes)
+    nests, layouts = plan_nests(function, target.lanes, 2)
     listing = ""
     for nest in nests:
         kernel, _ = make_kernel(nest, layouts, target.lanes, None)
@@ -173,7 +173,7 @@ def test_an_epilogue_and_an_update_in_place_join_their_product():
     function = trace(formula, *arrays, overwrites={0: 3})
     CpuBackend().compile(function).bind(arrays, arrays[3:])()
     assert_allclose(arrays[3], expected, atol=1e-5)
-    computing = [nest for nest in plan_nests(function, 8)[0] if len(nest.terms) > 1]
+    computing = [nest for nest in plan_nests(function, 8, 1)[0] if len(nest.terms) > 1]
     assert [nest.totals for nest in computing] == [["dot"]]
 
 

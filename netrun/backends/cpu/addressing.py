@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from netrun.backends.cpu.assembler import SCALAR_TYPES, Assembler, Vector, is_number
@@ -110,18 +111,30 @@ class Memory:
         asm, location = self.asm, address.location
         if value.dtype is BOOL:
             value = apply("to_int", value, dtype=INT)
-        if not location.mentions(self.lane):
-            scalar = f"{SCALAR_TYPES[value.dtype]} {value.first()}"
-            asm.do(f"store {scalar}, ptr {self._pointer(address, point, picked)}, align 4")
-        elif address.picked_by_lane or not location.is_contiguous(self.lane):
-            live = self._mask(point, ()) or asm.constant(True, BOOL)
+        by_lane = [guard for guard in address.guards if guard.entry.coefficient(self.lane)]
+        is_scalar = not location.mentions(self.lane)
+        if address.picked_by_lane or not (is_scalar or location.is_contiguous(self.lane)):
+            live = self._mask(point, address.guards) or asm.constant(True, BOOL)
             pointers = f"{asm.vector_type('ptr')} {self._pointers(address, point, picked)}"
             asm.do(f"call void @llvm.masked.scatter({value}, {pointers}, i32 4, {live})")
-        elif (mask := self._mask(point, (), tail=not address.padded)) is None:
-            asm.do(f"store {value}, ptr {self._pointer(address, point, picked)}, align 4")
+            return
+        pointer = self._pointer(address, point, picked)
+        if address.guards and not by_lane:
+            holds = self._holds(address.guards, point)
+            pointer = asm.pure(f"select i1 {holds}, ptr {pointer}, ptr {self._waste}")
+        if is_scalar:
+            asm.do(f"store {SCALAR_TYPES[value.dtype]} {value.first()}, ptr {pointer}, align 4")
+            return
+        mask = self._mask(point, address.guards if by_lane else (), tail=not address.padded)
+        if mask is None:
+            asm.do(f"store {value}, ptr {pointer}, align 4")
         else:
-            pointer = self._pointer(address, point, picked)
             asm.do(f"call void @llvm.masked.store({value}, ptr {pointer}, i32 4, {mask})")
+
+    @cached_property
+    def _waste(self) -> str:
+        """Where a guarded store goes in place of memory outside its buffer."""
+        return self.asm.variable(self.asm.vector_type(INT))
 
     def prefetch(self, address: Address, point: Point) -> None:
         if address.picked is None:
@@ -190,7 +203,7 @@ class Memory:
         # The reduced axes come last, so that the sum of the others stays outside their loops.
         for axis, scale in sorted(entry.terms, key=lambda term: term[0] in self.kernel.reduced):
             if axis.number == TIME:
-                start = "%time"
+                start = "%task" if self.kernel.is_chunk else "%time"
             elif axis.number == PICKED:
                 start = "0" if picked is None else asm.pure(f"sext i32 {picked.first()} to i64")
             else:

@@ -21,10 +21,10 @@ Terms = dict[int, Vector]
 
 
 def generate(name: str, kernel: Kernel, schedule: Schedule, lanes: int) -> str:
-    """Return a module that defines `void name(ptr buffers, i64 task, i64 time)`."""
+    """Return a module that defines `void name(ptr buffers, i64 task, i64 time, i64 thread)`."""
     asm = Assembler(lanes)
     _Generator(asm, kernel, schedule).run()
-    return GLOBALS + "\n" + asm.function(name, "ptr %buffers, i64 %task, i64 %time")
+    return GLOBALS + "\n" + asm.function(name, "ptr %buffers, i64 %task, i64 %time, i64 %thread")
 
 
 class _Generator:

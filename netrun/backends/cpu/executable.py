@@ -80,13 +80,13 @@ class BoundExecutable:
 
     def _link(self, arena: np.ndarray) -> None:
         """Write the tables of addresses that the native code reads."""
-        base, sections = arena.ctypes.data, self._executable.program.sections
+        sections = self._executable.program.sections
         starts = {where: [x.ctypes.data for x in arrays] for where, arrays in self._arrays.items()}
+        base: int = arena.ctypes.data
 
-        def address(place: Place) -> int:
-            return int(
-                base + place.number if place.where == "arena" else starts[place.where][place.number]
-            )
+        def address(place: Place, thread: int) -> int:
+            where, number, spacing = place
+            return base + number + spacing * thread if where == "arena" else starts[where][number]
 
         self._tables: list[np.ndarray] = []
         steps = [step for section in sections for step in self._steps(section, address)]
@@ -96,17 +96,23 @@ class BoundExecutable:
         self._run_all, self._run_main = runner(first, end, threads), runner(main, end, threads)
         self._arena_size = arena.size
 
-    def _steps(self, section: Section, address: Callable[[Place], int]) -> list[Step]:
-        body = []
-        for kernel, tasks, buffers, flag in section.launches:
-            table, _ = self._table(list(map(address, buffers)))
-            code = self._executable.library.addresses[kernel]
-            body.append(Step(code, table, tasks, 0, address(flag) if flag else 0))
-        steps = [step._replace(time=time) for time in section.times for step in body]
+    def _steps(self, section: Section, address: Callable[[Place, int], int]) -> list[Step]:
+        def steps(thread: int) -> list[Step]:
+            body = []
+            for kernel, tasks, buffers, flag in section.launches:
+                table, _ = self._table([address(place, thread) for place in buffers])
+                code = self._executable.library.addresses[kernel]
+                body.append(Step(code, table, tasks, 0, address(flag, 0) if flag else 0))
+            return [step._replace(time=time) for time in section.times for step in body]
+
         if not section.is_chained:
-            return steps
+            return steps(0)
+        threads = self._backend.threads
+        has_own = any(place.spacing for launch in section.launches for place in launch.buffers)
+        tables = [self._table(steps(thread)) for thread in range(threads if has_own else 1)]
+        bounds = [word for thread in range(threads) for word in tables[thread % len(tables)]]
         chain = jit.load_for_good("chain", chain_module, self._backend.target)
-        return [Step(chain, self._table(self._table(steps))[0], tasks, 0, 0)]
+        return [Step(chain, self._table(bounds)[0], section.launches[0].tasks, 0, 0)]
 
     def _table(self, words: Sequence[int] | Sequence[Step]) -> tuple[int, int]:
         """Put words into memory that lasts until the next link, and return its start and end."""

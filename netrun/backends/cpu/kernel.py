@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from netrun.backends.cpu.layout import PLAIN, Layout, Location
 from netrun.compiler.affine import Affine, Axis, axes_in
-from netrun.compiler.nest import Access, Buffer, Inside, Nest, Total
+from netrun.compiler.nest import Access, Buffer, Inside, Nest, Region, Total
 from netrun.compiler.primitives import Constant, DType, Iota, Map
 
 
@@ -19,7 +19,7 @@ class Address:
     argument: int
     location: Location
     guards: tuple[Inside, ...]
-    """Where one of these fails, a load gives 0 and touches no memory."""
+    """Where one of these fails, a load gives 0, and the buffer is not touched."""
     padded: bool
     """Whether a last, partial vector may be accessed whole."""
     picked: int | None
@@ -52,6 +52,8 @@ class Kernel:
     stores: tuple[tuple[Address, int], ...]
     accumulates: bool
     share: Share | None
+    is_chunk: bool
+    """Whether it is part of a Region. Each task is then one chunk."""
 
     @cached_property
     def loads(self) -> list[Address]:
@@ -96,9 +98,8 @@ def make_kernel(
         layout = layouts[access.buffer]
         location = layout.locate(access, lanes)
         sizes = zip(access.index, access.shape, strict=True)
-        guards = tuple(Inside(entry, size) for entry, size in sizes if not entry.fits(size))
         # Generated code has no other bounds checks than these guards.
-        assert not (stored and guards), f"a store leaves its buffer: {access}"
+        guards = tuple(Inside(entry, size) for entry, size in sizes if not entry.fits(size))
         whole_blocks = layout != PLAIN and _fills_blocks(location, nest.lane, lanes)
         return Address(
             buffers.index(access.buffer),
@@ -118,7 +119,15 @@ def make_kernel(
     stores = tuple((address(s.access, s.arguments, stored=True), s.term) for s in nest.stores)
     reduced, serial = tuple(sorted(nest.reduced)), tuple(sorted(nest.serial))
     kernel = Kernel(
-        nest.axes, reduced, serial, nest.lane, operations, stores, nest.accumulates, share
+        nest.axes,
+        reduced,
+        serial,
+        nest.lane,
+        operations,
+        stores,
+        nest.accumulates,
+        share,
+        isinstance(nest.stage, Region),
     )
     return _coalesced(kernel), buffers
 

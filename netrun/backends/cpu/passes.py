@@ -7,14 +7,17 @@ from functools import partial
 
 from netrun.backends.cpu.lanes import choose_lanes
 from netrun.backends.cpu.layout import PLAIN
+from netrun.backends.cpu.regions import form_regions
 from netrun.backends.cpu.relayout import Layouts, apply_layouts
 from netrun.backends.cpu.splitting import split_sum
+from netrun.compiler.factors import FactorGatherer
 from netrun.compiler.fusion import fuse
-from netrun.compiler.graph import Function
+from netrun.compiler.graph import Function, merger
 from netrun.compiler.lookups import fold_lookups
 from netrun.compiler.lowering import lower
 from netrun.compiler.nest import Buffer, Nest
 from netrun.compiler.padding import make_padding_explicit
+from netrun.compiler.recomputing import recompute_for_gradients
 from netrun.compiler.rewrites import gather_in_place_of_scatter
 from netrun.compiler.stages import (
     hoist_steady_work,
@@ -25,13 +28,15 @@ from netrun.compiler.stages import (
 )
 from netrun.compiler.winograd import use_winograd
 
-REWRITES = (fold_lookups, use_winograd, gather_in_place_of_scatter, make_padding_explicit)
+REWRITES = (fold_lookups, gather_in_place_of_scatter, use_winograd, make_padding_explicit)
 FEW_RESULTS = 32
 """After a sum across the lanes an epilogue is scalar code, which only so many results repay."""
 
 
-def plan_nests(function: Function, lanes: int) -> tuple[list[Nest], Layouts]:
-    program = lower(function.rewritten(*REWRITES))
+def plan_nests(function: Function, lanes: int, threads: int) -> tuple[list[Nest], Layouts]:
+    program = lower(
+        recompute_for_gradients(function.rewritten(FactorGatherer(), *REWRITES, merger()))
+    )
     chosen = choose_lanes(program.nests, steady_buffers(program.nests, program.steady), lanes)
     nests, layouts = apply_layouts(program.nests, chosen, lanes)
     nests = [part for nest in nests for part in split_sum(nest, layouts, lanes)]
@@ -39,7 +44,8 @@ def plan_nests(function: Function, lanes: int) -> tuple[list[Nest], Layouts]:
     nests = fuse(nests, program.state, partial(_keeps_its_vectors, layouts, lanes))
     nests = read_from_copies(nests, partial(_lie_alike, layouts))
     nests = write_through(nests, program.state, lambda buffer: layouts[buffer] == PLAIN)
-    return keep_one_step(nests, partial(_one_step, layouts)), layouts
+    nests = keep_one_step(nests, partial(_one_step, layouts))
+    return form_regions(nests, layouts, lanes, threads), layouts
 
 
 def _keeps_its_vectors(layouts: Layouts, lanes: int, host: Nest, guest: Nest) -> bool:

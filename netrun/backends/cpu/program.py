@@ -14,7 +14,7 @@ from netrun.backends.cpu.schedule import make_schedule
 from netrun.backends.cpu.streams import share_streams
 from netrun.backends.cpu.target import Target
 from netrun.compiler.graph import Function
-from netrun.compiler.nest import Buffer, Nest, Recurrence
+from netrun.compiler.nest import Buffer, Nest, Recurrence, Region
 from netrun.compiler.stages import lay_out_memory
 from netrun.memory import CACHE_LINE
 
@@ -23,6 +23,8 @@ class Place(NamedTuple):
     where: Literal["argument", "kept", "arena"]
     number: int
     """Of the array, or of the byte in the arena."""
+    spacing: int = 0
+    """The bytes from one thread's copy to the next."""
 
 
 class Launch(NamedTuple):
@@ -56,12 +58,15 @@ def compile_program(function: Function, target: Target, threads: int) -> Program
 
 def _compile(function: Function, target: Target, threads: int) -> Program:
     lanes = target.lanes
-    nests, layouts = plan_nests(function, lanes)
+    nests, layouts = plan_nests(function, lanes, threads)
     shares = share_streams(nests, lanes, threads)
-    memory = lay_out_memory(
-        nests, lambda b: round_up(4 * layouts[b].floats(b.size, lanes), CACHE_LINE)
-    )
-    places = {buffer: Place("arena", offset) for buffer, offset in memory.offsets.items()}
+    local = {b for nest in nests if isinstance(nest.stage, Region) for b in nest.stage.local}
+
+    def size(buffer: Buffer) -> int:
+        return round_up(4 * layouts[buffer].floats(buffer.size, lanes), CACHE_LINE)
+
+    memory = lay_out_memory(nests, lambda b: size(b) * (threads if b in local else 1))
+    places = {b: Place("arena", at, size(b) * (b in local)) for b, at in memory.offsets.items()}
     places |= {buffer: Place("kept", number) for number, buffer in enumerate(memory.kept)}
     compiled: dict[Kernel, tuple[str, int, bytes]] = {}
 
@@ -73,16 +78,16 @@ def _compile(function: Function, target: Target, threads: int) -> Program:
         if (found := compiled.get(kernel)) is None:
             found = compiled[kernel] = _compile_kernel(kernel, target)
         flag = place(nest.stores[0].access.buffer) if nest.halts else None
-        return Launch(*found[:2], list(map(place, buffers)), flag)
+        tasks = nest.stage.time.extent if isinstance(nest.stage, Region) else found[1]
+        return Launch(found[0], tasks, list(map(place, buffers)), flag)
 
     sections = []
     for stage, group in itertools.groupby(nests, lambda nest: nest.stage):
         body, times = list(group), range(1)
         if isinstance(stage, Recurrence):
             times = range(stage.time.extent)[:: -1 if stage.reverse else 1]
-        sections.append(
-            Section(list(map(launch, body)), times, stage == "setup", body[0] in shares)
-        )
+        is_chained = isinstance(stage, Region) or body[0] in shares
+        sections.append(Section(list(map(launch, body)), times, stage == "setup", is_chained))
     objects = {name: code for name, _, code in compiled.values()}
     return Program(sections, objects, memory.size, list(memory.kept.values()))
 

@@ -73,7 +73,7 @@ together:
   br label %check
 alone:
   %task = phi i64 [0, %begin], [%later, %alone]
-  call void @run_task(ptr %step, i64 %task)
+  call void @run_task(ptr %step, i64 %task, i64 0)
   %later = add i64 %task, 1
   %more = icmp ult i64 %later, %tasks
   br i1 %more, label %alone, label %check
@@ -173,7 +173,7 @@ claim:
 run:
   {_word("current", "%pool", STEP)}
   %step = load atomic ptr, ptr %current monotonic, align 8
-  call void @run_task(ptr %step, i64 %got.next)
+  call void @run_task(ptr %step, i64 %got.next, i64 %thread)
   %counted = add i64 %count, 1
   br label %look
 pass:
@@ -270,16 +270,20 @@ define private void @park(ptr %pool, i64 %thread, i64 %limit) nounwind {{
 
 
 def chain_module(name: str, target: Target) -> str:
-    """Return a kernel that runs the same task of each step from `bounds[0]` to `bounds[1]`."""
+    """Return a kernel that runs the same task of each step in a table.
+
+    `bounds` holds the start and the end of a table for each thread.
+    """
     return f"""
-define void @{name}(ptr %bounds, i64 %task, i64 %unused) nounwind {{
+define void @{name}(ptr %bounds, i64 %task, i64 %unused, i64 %thread) nounwind {{
 entry:
-  {_load("first", "%bounds", 0, "ptr")}
-  {_load("end", "%bounds", 1, "ptr")}
+  %own = getelementptr [2 x i64], ptr %bounds, i64 %thread
+  {_load("first", "%own", 0, "ptr")}
+  {_load("end", "%own", 1, "ptr")}
   br label %next
 next:
   %step = phi ptr [%first, %entry], [%following, %next]
-  call void @run_task(ptr %step, i64 %task)
+  call void @run_task(ptr %step, i64 %task, i64 %thread)
   %following = getelementptr i64, ptr %step, i64 {STEP_WORDS}
   %finished = icmp eq ptr %following, %end
   br i1 %finished, label %done, label %next
@@ -291,11 +295,11 @@ done:
 
 
 def _run_task() -> str:
-    return f"""define private void @run_task(ptr %step, i64 %task) nounwind {{
+    return f"""define private void @run_task(ptr %step, i64 %task, i64 %thread) nounwind {{
   {_load("kernel", "%step", 0, "ptr")}
   {_load("buffers", "%step", 1, "ptr")}
   {_load("time", "%step", 3)}
-  call void %kernel(ptr %buffers, i64 %task, i64 %time)
+  call void %kernel(ptr %buffers, i64 %task, i64 %time, i64 %thread)
   ret void
 }}"""
 

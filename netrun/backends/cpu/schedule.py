@@ -241,7 +241,7 @@ class _Scheduler:
             return [Loop(*kernel.share)], loops
         vectors = math.prod(map(self._count, kernel.axes))
         cycles = vectors * (0.5 if kernel.factors else _body_cycles(kernel))
-        if cycles < PARALLEL_CYCLES:
+        if cycles < PARALLEL_CYCLES or kernel.is_chunk:
             return [], loops
         wanted = min(ENOUGH_TASKS, cycles / TASK_CYCLES)
         tasks: list[Loop] = []

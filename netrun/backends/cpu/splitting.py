@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from netrun.backends.cpu.layout import Layout, round_up
 from netrun.backends.cpu.relayout import Layouts
-from netrun.compiler.affine import Affine, Axis, axes, axes_in
+from netrun.compiler.affine import Affine, Axis, axes, axes_in, positions
 from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, Store, Term, Total
 
 PART_FLOATS = 128 * 1024
@@ -50,7 +50,8 @@ def _part_count(nest: Nest, axis: Axis) -> int:
     # The partial sums must stay small beside the data, or writing them is the greater cost.
     most = read // (4 * nest.stores[0].access.buffer.size)
     if nest.totals == ["sum"]:
-        return min(most, math.ceil(read / PART_FLOATS))
+        # By its axes alone, so that sums over the same data are cut alike and can be fused.
+        return min(positions(nest.reduced) // 64, math.ceil(positions(nest.axes) / PART_FLOATS))
     # Along an axis that both factors have, the products share no data.
     shared = set(nest.axes).intersection(*(axes_in(load.index) for load in nest.loads))
     products = math.prod(axis.extent for axis in shared - nest.reduced)
