@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ from netrun.compiler.scan import Loop
 from netrun.compiler.value import Value, placeholder
 
 Array = Any
+FEW_TAPS = 16
+"""NumPy reduces so short an axis more slowly than it combines its slices."""
 
 
 class ArrayBackend:
@@ -120,6 +123,9 @@ class ArrayBackend:
                 return x.reshape(shape)
             case Concat(axis), _:
                 return xp.concatenate(operands, axis)
+            case Max(rank, "value"), (x,) if math.prod(x.shape[x.ndim - rank :]) <= FEW_TAPS:
+                taps = np.ndindex(x.shape[x.ndim - rank :])
+                return functools.reduce(xp.maximum, (x[(..., *tap)] for tap in taps))
             case Max(_, result), (x,):
                 rows = x.reshape(*shape, -1)
                 return rows.max(-1) if result == "value" else rows.argmax(-1)
@@ -181,6 +187,10 @@ class ArrayBackend:
         left, right, out = (
             set(axes_in(index)) for index in (contraction.left, contraction.right, contraction.out)
         )
+        if out and max(out) in left - right:
+            # Windows unfold fastest, and the result needs no turning, with the pixels as columns.
+            swapped = Contract(contraction.right, contraction.left, contraction.out)
+            return self._contract(swapped, b, a, shape)
         batch, rows = sorted(out & left & right), sorted(out - right)
         columns, depth = sorted(out & right - left), sorted((left | right) - out)
 

@@ -38,13 +38,19 @@ def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts
     blockers: list[int] = []
     for position in reversed(range(len(nests))):
         host = nests[position]
+        if (
+            guest.stage == host.stage == "main"
+            and not host.halts
+            and guest.buffers.isdisjoint(host.buffers)
+        ):
+            continue
         if host.stage != guest.stage and isinstance(guest.stage, Recurrence):
             return False
         # Ahead of the loss, what a gradient needs would take memory all through the passes.
-        if host.halts and any(b.argument is None and b.size >= LARGE for b in guest.writes):
+        if host.halts and _only_spreads(guest):
             return False
         # Inside a recurrence every nest costs a meeting of the threads at every step.
-        related = isinstance(host.stage, Recurrence) or guest.reads & (host.reads | host.writes)
+        related = isinstance(host.stage, Recurrence) or guest.reads & host.buffers
         if host.stage == guest.stage and related:
             # If there are blockers, the host has to wait for them too.
             crossed = nests[position + 1 : blockers[0] + 1] if blockers else []
@@ -59,6 +65,10 @@ def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts
             if len(blockers) > MAX_BLOCKERS:
                 return False
     return False
+
+
+def _only_spreads(nest: Nest) -> bool:
+    return not nest.totals and any(b.argument is None and b.size >= LARGE for b in nest.writes)
 
 
 def _may_insert(nests: list[Nest], position: int, nest: Nest) -> bool:

@@ -111,7 +111,7 @@ class Function:
     def __str__(self) -> str:
         """Functions that print alike compute the same, and compile to the same."""
         names: dict[Value | None, str] = {None: "none"}
-        lines = []
+        lines: list[str] = []
         for value in walk([*self.inputs, *self.values()]):
             names[value] = f"%{len(lines)}"
             operands = " ".join(names[operand] for operand in value.operands)

@@ -136,6 +136,10 @@ class Nest:
         return {load.buffer for load in self.loads} | (self.writes if self.accumulates else set())
 
     @cached_property
+    def buffers(self) -> set[Buffer]:
+        return self.reads | self.writes
+
+    @cached_property
     def totals(self) -> list[str]:
         return [term.what.kind for term in self.terms if isinstance(term.what, Total)]
 
@@ -152,11 +156,7 @@ class Nest:
 
     def conflicts_with(self, other: Nest) -> bool:
         """Whether one of the two writes what the other touches."""
-        return not (
-            self.writes.isdisjoint(other.reads)
-            and other.writes.isdisjoint(self.reads)
-            and self.writes.isdisjoint(other.writes)
-        )
+        return not (self.writes.isdisjoint(other.buffers) and other.writes.isdisjoint(self.reads))
 
     def varies(self, term: int, axis: Axis | None) -> bool:
         """Whether a term may change along `axis`."""

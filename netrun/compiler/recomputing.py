@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from netrun.compiler.graph import Function, walk
 from netrun.compiler.inlining import view_index
-from netrun.compiler.primitives import Again, Constant, Iota, Map, Transform
+from netrun.compiler.primitives import Again, Constant, Iota, Map, Max, Transform
 from netrun.compiler.scalar_ops import SCALAR_OPS
 from netrun.compiler.value import Value
 
@@ -23,6 +23,10 @@ LARGE = 256 * 1024
 def recompute_for_gradients(function: Function) -> Function:
     """The forward pass is what leads to the alarm, which in training looks at the loss."""
     early = set(walk([] if function.alarm is None else [function.alarm]))
+    # The places of maxima are found along with the maxima, and are small to keep.
+    early |= {
+        x for x in function.values() if isinstance(x.primitive, Max) and x.operands[0] in early
+    }
     late = [value for value in function.values() if value not in early]
     families: defaultdict[Value, list[list[Value]]] = defaultdict(list)
     for kept in dict.fromkeys(x for value in late for x in value.operands if x in early):

@@ -39,12 +39,13 @@ def gather_in_place_of_scatter(value: Value) -> Value:
     if not changes or extra_work > MAX_EXTRA_WORK + 8 / depth or set(changes) & set(axes_in(right)):
         return value
     left, right, out = (tuple(e.substitute(changes) for e in index) for index in (left, right, out))
-    return _with_filter_turned(Contract(left, right, out), *value.operands, value.shape)
+    return _with_filter_turned(Contract(left, right, out), value)
 
 
-def _with_filter_turned(contraction: Contract, a: Value, w: Value, shape: Shape) -> Value:
+def _with_filter_turned(contraction: Contract, value: Value) -> Value:
     """Make `a[h - r] * w[r]` a plain convolution, which Winograd's method recognises."""
     left, right, out = contraction.left, contraction.right, contraction.out
+    a, w = value.operands
     uses = Counter(axis for entry in (*right, *out) for axis in entry.axes)
     backward = {axis for entry in left for axis, scale in entry.terms if scale < 0}
     taps = [tap for tap in backward if uses[tap] == 1 and _spans(tap, right, w.shape)]
@@ -54,7 +55,7 @@ def _with_filter_turned(contraction: Contract, a: Value, w: Value, shape: Shape)
     )
     flips = {tap: tap.extent - 1 - Affine.of(tap) for tap in taps}
     left = tuple(entry.substitute(flips) for entry in left)
-    return node(Contract(left, right, out), (a, view(w, turned, w.shape)), shape)
+    return node(Contract(left, right, out), (a, view(w, turned, w.shape)), value.shape)
 
 
 def _spans(axis: Axis, index: Index, shape: Shape) -> bool:

@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
-from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, positions
 from netrun.compiler.primitives import Contract, Matrix, Transform
 from netrun.compiler.value import Value, node, view
 
@@ -28,8 +29,10 @@ TILE_WIDTHS = {1: (4, 6, 8, 10), 2: (4, 6, 8)}
 
 SMALLEST_PRODUCT = 20e6
 """Multiplications. Below this there is little to gain, and the direct sum is more exact."""
-# What one transformed element costs, in multiplications, inside and outside the cache.
-CACHED_COST, UNCACHED_COST, CACHE_ELEMENTS = 14, 45, 3e6
+# What one transformed element costs, in multiplications. The data's are used while in cache.
+DATA_COST, FILTER_COST = 20, 30
+READING_COST = 12
+"""The same for a filter that only has to be read: a steady one, or that of a direct sum."""
 LEAST_GAIN = 1.25
 
 
@@ -95,7 +98,7 @@ class _Part(NamedTuple):
         return _Part(tuple(entries), shape)
 
 
-def use_winograd(value: Value) -> Value:
+def use_winograd(value: Value, steady: Container[Value] = ()) -> Value:
     if not isinstance(value.primitive, Contract):
         return value
     indexes = (value.primitive.left, value.primitive.right, value.primitive.out)
@@ -104,9 +107,16 @@ def use_winograd(value: Value) -> Value:
         return value
     parts = list(map(_Part, indexes, (x.shape for x in (*value.operands, value))))
     for roles in itertools.permutations(_Role):
-        if found := list(_slides(*(parts[roles.index(role)] for role in _Role))):
-            best = min(_tilings(found), key=lambda slides: _cost(slides, parts))
-            if best and _cost(best, parts) * LEAST_GAIN < direct:
+        cast = dict(zip(roles, parts, strict=True))
+        if found := list(_slides(*(cast[role] for role in _Role))):
+            is_steady = (*value.operands, value)[roles.index(_Role.FILTER)] in steady
+            cost = partial(
+                _cost, parts=cast, filter_cost=READING_COST if is_steady else FILTER_COST
+            )
+            best = min(_tilings(found), key=cost, default=None)
+            if best and cost(best) * LEAST_GAIN < direct + READING_COST * math.prod(
+                cast[_Role.FILTER].shape
+            ):
                 return _transformed(value, parts, roles, best)
     return value
 
@@ -123,20 +133,20 @@ def _slides(signal: _Part, filter_: _Part, response: _Part) -> Iterator[_Slide]:
 
 
 def _tilings(slides: Sequence[_Slide]) -> Iterator[list[_Slide]]:
-    """Yield each choice of tile widths, in which an axis may also stay as it is."""
-    yield []
-    for rank, widths in TILE_WIDTHS.items():
-        for chosen in itertools.combinations(slides, rank):
-            options = ([s._replace(width=n) for n in widths if n > s.tap.extent] for s in chosen)
-            yield from map(list, itertools.product(*options))
+    """Yield each choice of tile widths, for two of the axes if there are as many."""
+    rank = min(len(slides), 2)
+    for chosen in itertools.combinations(slides, rank):
+        widths = TILE_WIDTHS[rank]
+        options = ([s._replace(width=n) for n in widths if n > s.tap.extent] for s in chosen)
+        yield from map(list, itertools.product(*options))
 
 
-def _cost(slides: Sequence[_Slide], parts: Sequence[_Part]) -> float:
+def _cost(slides: Sequence[_Slide], parts: Mapping[_Role, _Part], filter_cost: float) -> float:
     points = math.prod(slide.width for slide in slides)
-    after = [part.transformed(slides) for part in parts]
-    products = points * math.prod(a.extent for a in axes_in(*(part.entries for part in after)))
-    elements = points * sum(math.prod(part.shape) for part in after)
-    return products + elements * (CACHED_COST if elements < CACHE_ELEMENTS else UNCACHED_COST)
+    after = {role: part.transformed(slides) for role, part in parts.items()}
+    products = positions(axes_in(*(part.entries for part in after.values())))
+    costs = {role: filter_cost if role is _Role.FILTER else DATA_COST for role in parts}
+    return points * (products + sum(math.prod(after[x].shape) * costs[x] for x in parts))
 
 
 def _transformed(

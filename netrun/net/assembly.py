@@ -9,6 +9,7 @@ from functools import partial
 from netrun import devices
 from netrun.backends import new_backend
 from netrun.backends.base import Backend
+from netrun.backends.reluctant import ReluctantBackend
 from netrun.blob import Blob, BlobVec, describe_shape
 from netrun.cell import Cell
 from netrun.compiler import full
@@ -134,13 +135,18 @@ class Assembly:
             # Only a pipeline's last stretch can go unobserved, but a hook may read any blob.
             has_hooks = self.forward_hooks != Hooks() or self.backward_hooks != Hooks()
             closing: list[Step] = [lambda: None] if has_hooks else []
-            self._pipelines[key] = Pipeline([*steps(), *closing], self._backend)
+            self._pipelines[key] = Pipeline([*steps(), *closing], self._backend, self._restless())
         return self._pipelines[key]
 
     def forget_pipelines(self) -> None:
         """Call this after giving a blob other cells, or changing which steps a pass has."""
         self.wait()
         self._pipelines.clear()
+
+    def _restless(self) -> Backend:
+        """Training is always compiled, or a resumed run would differ from an unbroken one."""
+        is_tested = self.state.phase == caffe_pb2.TEST and self.device is None
+        return ReluctantBackend(self._backend) if is_tested else self._backend
 
     def _between(self, first: int, last: int | None) -> list[tuple[int, Node]]:
         return list(enumerate(self.nodes))[first : None if last is None else last + 1]

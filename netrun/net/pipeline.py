@@ -22,13 +22,14 @@ Step = Traced | Callable[[], object]
 
 
 class Pipeline:
-    def __init__(self, steps: Iterable[Step], backend: Backend) -> None:
+    def __init__(self, steps: Iterable[Step], backend: Backend, restless: Backend) -> None:
+        """`restless` takes over from `backend` where the shapes keep changing."""
         self._stages: list[_Stretch | Callable[[], object]] = []
         for is_traced, group in itertools.groupby(steps, lambda step: isinstance(step, Traced)):
             neighbours = list(group)
             if is_traced:
                 traced = [step for step in neighbours if isinstance(step, Traced)]
-                self._stages.append(_Stretch(traced, backend))
+                self._stages.append(_Stretch(traced, backend, restless))
             self._stages += [step for step in neighbours if not isinstance(step, Traced)]
         self._stretches = [stage for stage in self._stages if isinstance(stage, _Stretch)]
 
@@ -55,10 +56,12 @@ class Pipeline:
 class _Stretch:
     """Traced steps in a row, with their plans for the shapes seen lately, the latest first."""
 
-    MAX_PLANS = 16
+    MAX_PLANS = 32
+    USUAL_PLANS = 2
+    """One for the file's shapes or a full batch, and one for the script's or a last batch."""
 
-    def __init__(self, steps: list[Traced], backend: Backend) -> None:
-        self._steps, self._backend = steps, backend
+    def __init__(self, steps: list[Traced], backend: Backend, restless: Backend) -> None:
+        self._steps, self._backend, self._restless = steps, backend, restless
         self.plans: list[Plan] = []
 
     def plan(self) -> Plan:
@@ -70,7 +73,8 @@ class _Stretch:
             tracer = Tracer()
             for step in self._steps:
                 step.trace(tracer)
-            plan = Plan(tracer, self._backend)
+            is_usual = len(self.plans) < self.USUAL_PLANS
+            plan = Plan(tracer, self._backend if is_usual else self._restless)
         if self.plans[:1] != [plan]:
             for former in self.plans[:1]:
                 former.release()

@@ -12,8 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import netrun
-from netrun.backends.cpu import jit
-from netrun.backends.cpu.target import host_target
+from netrun.backends.cpu.cache import remembered
 
 from .mutations import DATA, DROPOUT, HEAD, SOLVER, new_solver, write_databases
 
@@ -128,12 +127,7 @@ def test_only_private_code_is_loaded(folder_mode, file_mode, other_owner, is_loa
     monkeypatch.setenv("NETRUN_CACHE_DIR", str(cache))
 
     def load():
-        def generate(name):
-            compiled.append(name)
-            return f"define void @{name}() {{ ret void }}"
-
-        monkeypatch.setattr(jit, "_addresses", {})
-        jit.load(str(cache), host_target(), generate)
+        remembered("entry", lambda: compiled.append(1))
 
     load()
     (entry,) = cache.iterdir()

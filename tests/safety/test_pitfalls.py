@@ -176,9 +176,9 @@ def test_a_list_files_label_keeps_its_fraction_or_is_refused(cli, make_net):
 
 def test_groups_and_batch_norm_add_no_pass_over_the_data(make_net, monkeypatch):
     monkeypatch.setenv("NETRUN_BACKEND", "compiled")
-    plans, plan_nests = [], executable.plan_nests
+    plans, compile_program = [], executable.compile_program
     monkeypatch.setattr(
-        executable, "plan_nests", lambda *x: plans.append(plan_nests(*x)) or plans[-1]
+        executable, "compile_program", lambda *x: plans.append(compile_program(*x)) or plans[-1]
     )
 
     def kernels(channels, rest=""):
@@ -186,7 +186,7 @@ def test_groups_and_batch_norm_add_no_pass_over_the_data(make_net, monkeypatch):
                    num_output: {channels} group: {channels} kernel_size: 3 }} }}"""
         text += "".join(f'layer {{ type: "{x}" name: "{x}" bottom: "y" top: "y" }}' for x in rest)
         make_net(text, TEST, x=(1, channels, 12, 12)).forward()
-        return sum(nest.stage != "setup" for nest in plans[-1][0])
+        return sum(len(section.launches) for section in plans[-1].sections if not section.is_setup)
 
     assert kernels(32) == kernels(64) == kernels(64, ["BatchNorm", "Scale", "ReLU"])
 

@@ -20,6 +20,8 @@ COPY_CYCLES = 5.0
 GATHER_CYCLES = 2.0
 """For each lane of a vector whose elements lie apart."""
 LAUNCH_CYCLES = 400.0
+CLASHING_STRIDE, CLASHING_FLOATS = 512, 256 * 1024
+"""Rows that lie a multiple of so many floats apart compete for a few cache sets."""
 STEADY_DISCOUNT = 0.02
 """A steady buffer is copied once for many runs."""
 
@@ -45,10 +47,13 @@ _STYLES: list[Style] = [
 def choose_lanes(nests: Sequence[Nest], steady: set[Buffer], lanes: int) -> list[Choice]:
     """Improve one nest at a time, from a few starts that are each uniform, and keep the best."""
     options = [list(choices(nest, lanes)) for nest in nests]
+    delivered = {b for nest in nests if _is_delivery(nest) for b in nest.reads}
     results = []
     for style in _STYLES:
         ledger = _Ledger(steady, lanes)
-        chosen = [min(some, key=lambda c: ledger.start_cost(c, style)) for some in options]
+        chosen = [
+            min(some, key=lambda c: ledger.start_cost(c, style, delivered)) for some in options
+        ]
         for choice in chosen:
             ledger.add(choice)
         for _ in range(2):
@@ -58,6 +63,10 @@ def choose_lanes(nests: Sequence[Nest], steady: set[Buffer], lanes: int) -> list
                 ledger.add(chosen[number])
         results.append((sum(choice.cycles for choice in chosen) + ledger.copy_cycles(), chosen))
     return min(results, key=lambda result: result[0])[1]
+
+
+def _is_delivery(nest: Nest) -> bool:
+    return len(nest.terms) == 1 and nest.stores[0].access.buffer.argument is not None
 
 
 class _Ledger:
@@ -78,13 +87,10 @@ class _Ledger:
             if not wanted[layout]:
                 del wanted[layout]
 
-    def start_cost(self, choice: Choice, style: Style) -> float:
+    def start_cost(self, choice: Choice, style: Style, delivered: set[Buffer]) -> float:
         def fits(access: Access, layout: Layout) -> bool:
-            return (
-                layout == PLAIN
-                if access.buffer.argument is not None
-                else style(access.shape, layout)
-            )
+            is_callers = access.buffer.argument is not None or access.buffer in delivered
+            return layout == PLAIN if is_callers else style(access.shape, layout)
 
         odd = {access.buffer for access, layout in choice.wants.items() if not fits(access, layout)}
         return choice.cycles + sum(map(self._copy, odd))
@@ -124,8 +130,20 @@ def choices(nest: Nest, lanes: int) -> Iterator[Choice]:
         ]
         for number, wants in enumerate(flavours[: 3 if "dot" in nest.totals else 2]):
             if wants not in flavours[:number]:
-                yield Choice(lane, wants, _cycles(nest, lane, wants, lanes))
+                cycles = _cycles(nest, lane, wants, lanes)
+                yield Choice(lane, wants | dict(_packed_columns(nest, wants)), cycles)
     yield Choice(None, {}, _cycles(nest, None, {}, lanes))
+
+
+def _packed_columns(nest: Nest, wants: dict[Access, Layout]) -> Iterator[tuple[Access, Layout]]:
+    """Ask for a copy of a large matrix that is summed down its columns, if their lines clash."""
+    for load in nest.loads if "dot" in nest.totals else ():
+        is_plain = wants.get(load, PLAIN) == PLAIN and load.buffer.argument is not None
+        if is_plain and load.buffer.size >= CLASHING_FLOATS and load.shape == load.buffer.shape:
+            offset = flatten(load.index, load.shape)
+            strides = [abs(offset.coefficient(axis)) for axis in nest.reduced]
+            if strides and all(stride and stride % CLASHING_STRIDE == 0 for stride in strides):
+                yield load, Layout.cutting(load.shape, len(load.shape) - 1)
 
 
 def _stores_apart(nest: Nest, lane: Axis) -> bool:

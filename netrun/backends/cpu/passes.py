@@ -28,15 +28,20 @@ from netrun.compiler.stages import (
 )
 from netrun.compiler.winograd import use_winograd
 
-REWRITES = (fold_lookups, gather_in_place_of_scatter, use_winograd, make_padding_explicit)
 FEW_RESULTS = 32
 """After a sum across the lanes an epilogue is scalar code, which only so many results repay."""
 
 
 def plan_nests(function: Function, lanes: int, threads: int) -> tuple[list[Nest], Layouts]:
-    program = lower(
-        recompute_for_gradients(function.rewritten(FactorGatherer(), *REWRITES, merger()))
+    function = function.rewritten(
+        FactorGatherer(),
+        fold_lookups,
+        gather_in_place_of_scatter,
+        partial(use_winograd, steady={function.inputs[number] for number in function.steady}),
+        make_padding_explicit,
+        merger(),
     )
+    program = lower(recompute_for_gradients(function))
     chosen = choose_lanes(program.nests, steady_buffers(program.nests, program.steady), lanes)
     nests, layouts = apply_layouts(program.nests, chosen, lanes)
     nests = [part for nest in nests for part in split_sum(nest, layouts, lanes)]

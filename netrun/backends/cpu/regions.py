@@ -6,25 +6,21 @@ shrinks to one chunk for each thread. No sum is cut by this, so the results stay
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from netrun.backends.cpu.chunking import Member, saving
 from netrun.backends.cpu.layout import PLAIN, Layout
 from netrun.backends.cpu.relayout import Layouts
-from netrun.compiler.affine import Affine, Axis, axes_in, positions
+from netrun.compiler.affine import Affine, Axis
 from netrun.compiler.nest import TIME, Access, Buffer, Nest, Region
 
-SMALLEST_FLOATS = 48 * 1024
+SMALLEST_FLOATS = 32 * 1024
 """Less than this stays in cache in any case."""
-CHUNK_FLOATS = 64 * 1024
-"""What one nest of a chunk should touch."""
-LARGEST_CHUNK_FLOATS = 1024 * 1024
-CHUNKS_A_THREAD = 3
-FEWEST_COLUMNS = 40
-"""How many uses each of a product's weights must find in a chunk."""
 LOOKAHEAD = 12
 
 
@@ -35,16 +31,17 @@ class _Cut(NamedTuple):
     span: int
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Draft:
-    members: dict[Nest, Axis] = field(default_factory=dict)
+    counts: list[int]
+    """The numbers of chunks that suit all members."""
+    members: dict[Nest, Member] = field(default_factory=dict)
     cuts: dict[Buffer, _Cut | None] = field(default_factory=dict)
     """None where the members do not all cut the buffer alike."""
-    written: set[Buffer] = field(default_factory=set)
-    counts: list[int] = field(default_factory=list)
-    """The numbers of chunks that suit all members."""
-    before: list[Nest] = field(default_factory=list)
-    after: list[Nest] = field(default_factory=list)
+    written: frozenset[Buffer] = frozenset()
+    local: frozenset[Buffer] = frozenset()
+    count: int = 1
+    saving: float = -math.inf
 
 
 def form_regions(nests: list[Nest], layouts: Layouts, lanes: int, threads: int) -> list[Nest]:
@@ -61,95 +58,74 @@ class _Former:
 
     def run(self) -> list[Nest]:
         done: list[Nest] = []
-        rest = self._nests
-        while rest:
-            seed = rest[0]
-            seeds = self._free_axes(seed) if _large_buffers(seed) else []
-            best = max((self._grow(rest, axis) for axis in seeds), key=self._saving, default=None)
-            if best is None or self._saving(best) <= 0:
-                done.append(seed)
-                rest = rest[1:]
+        waiting = deque(self._nests)
+        while waiting:
+            seeds = _free_axes(waiting[0]) if _large_buffers(waiting[0]) else []
+            grown = (self._grow(waiting, axis) for axis in seeds)
+            best, before = max(grown, key=lambda x: x[0].saving, default=(_Draft([]), []))
+            if len(best.members) < 2 or best.saving <= 0:
+                done.append(waiting.popleft())
                 continue
-            done += [*best.before, *self._chunked(best)]
-            placed = {*best.before, *best.members}
-            rest = [nest for nest in rest if nest not in placed]
+            done += [*before, *self._chunked(best)]
+            for nest in (*before, *best.members):
+                waiting.remove(nest)
         return done
 
-    def _free_axes(self, nest: Nest) -> list[Axis]:
-        if nest.stage != "main" or nest.halts:
-            return []
-        return sorted(set(nest.axes) - nest.reduced - nest.serial)
-
-    def _grow(self, nests: Sequence[Nest], axis: Axis) -> _Draft:
-        """Add what can join the first nest. The nests in between move before or stay after."""
-        draft = _Draft(counts=list(range(CHUNKS_A_THREAD * self._threads, axis.extent + 1)))
-        if not self._join(draft, nests[0], axis):
-            return draft
+    def _grow(self, nests: deque[Nest], axis: Axis) -> tuple[_Draft, list[Nest]]:
+        """Add to the first nest what pays. Also return the nests that must move ahead of them."""
+        counts = [n for n in range(max(2, self._threads), axis.extent + 1) if axis.extent % n == 0]
+        draft = self._joined(_Draft(counts), nests[0], axis)
+        before: list[Nest] = []
+        after: list[Nest] = []
         misses = 0
-        for nest in nests[1:]:
-            if nest.stage != "main" or nest.halts or misses > LOOKAHEAD:
+        for nest in itertools.islice(nests, 1, None):
+            if not draft.members or nest.stage != "main" or nest.halts or misses > LOOKAHEAD:
                 break
-            is_free = not any(map(nest.conflicts_with, draft.after))
-            may_join = is_free and not _large_buffers(nest).isdisjoint(draft.cuts)
-            if may_join and any(self._join(draft, nest, a) for a in self._free_axes(nest)):
-                misses = 0
-                continue
+            is_free = not any(map(nest.conflicts_with, after))
+            if is_free and not _large_buffers(nest).isdisjoint(draft.cuts):
+                larger = (self._joined(draft, nest, own) for own in _free_axes(nest))
+                best = max(larger, key=lambda x: x.saving, default=draft)
+                if best.saving > draft.saving:
+                    draft, misses = best, 0
+                    continue
             misses += 1
             may_lead = is_free and not any(map(nest.conflicts_with, draft.members))
-            (draft.before if may_lead else draft.after).append(nest)
-        # Only what a member needs has to move.
+            (before if may_lead else after).append(nest)
         needed = list(draft.members)
-        for nest in reversed(draft.before):
+        for nest in reversed(before):
             if any(map(nest.conflicts_with, needed)):
                 needed.append(nest)
-        draft.before = [nest for nest in draft.before if nest in needed]
-        return draft
+        return draft, [nest for nest in before if nest in needed]
 
-    def _join(self, draft: _Draft, nest: Nest, axis: Axis) -> bool:
+    def _joined(self, draft: _Draft, nest: Nest, axis: Axis) -> _Draft:
+        """Return the draft with one more member, or as it is if the chunks would not be apart."""
         cuts = dict(draft.cuts)
         for access in nest.accesses:
             cut = _cut_of(access, axis)
             cuts[access.buffer] = cut if cuts.get(access.buffer, cut) == cut else None
-        written = draft.written | nest.writes
-        counts = [count for count in draft.counts if self._suits(nest, axis, count)]
+        written, unit = draft.written | nest.writes, self._lanes if axis == nest.lane else 1
+        counts = [count for count in draft.counts if axis.extent % (count * unit) == 0]
         if not counts or not all(cuts[buffer] for buffer in written):
-            return False
-        draft.members[nest], draft.cuts, draft.written, draft.counts = axis, cuts, written, counts
-        return True
+            return draft
+        members = draft.members | {nest: Member(nest, axis, self._layouts, self._lanes)}
+        local = draft.local | {
+            buffer
+            for buffer in nest.reads & written
+            if self._users[buffer] <= members.keys() and self._can_shrink(buffer, cuts[buffer])
+        }
+        best, count = max((saving(members, local, n, self._threads), n) for n in counts)
+        return _Draft(counts, members, cuts, written, local, count, best)
 
-    def _suits(self, nest: Nest, axis: Axis, count: int) -> bool:
-        if axis.extent % (count * (self._lanes if axis == nest.lane else 1)):
-            return False
-        for load in nest.loads if "dot" in nest.totals else ():
-            others = set(nest.axes).difference(axes_in(load.index))
-            if axis in others and positions(others) < FEWEST_COLUMNS * count:
-                return False
-        return _chunked_floats(nest, axis) <= LARGEST_CHUNK_FLOATS * count
-
-    def _count(self, draft: _Draft) -> int:
-        largest = max(_chunked_floats(nest, axis) for nest, axis in draft.members.items())
-        small_enough = (count for count in draft.counts if largest <= CHUNK_FLOATS * count)
-        return next(small_enough, draft.counts[-1])
-
-    def _saving(self, draft: _Draft) -> int:
-        """Return how many elements need not travel."""
-        touches = Counter(b for nest in draft.members for b in _large_buffers(nest))
-        again = (b.size * (n - 1) for b, n in touches.items() if draft.cuts[b])
-        return sum(again) + sum(2 * buffer.size for buffer in self._local_buffers(draft))
-
-    def _local_buffers(self, draft: _Draft) -> Iterator[Buffer]:
-        for buffer in draft.written:
-            users = self._users[buffer]
-            if buffer.argument is None and users <= draft.members.keys():
-                own = (x for nest in users for x in nest.accesses if x.buffer is buffer)
-                cut = draft.cuts[buffer]
-                if all(x.shape == buffer.shape for x in own) and cut in _whole_cuts(buffer):
-                    yield buffer
+    def _can_shrink(self, buffer: Buffer, cut: _Cut | None) -> bool:
+        own = (x for nest in self._users[buffer] for x in nest.accesses if x.buffer is buffer)
+        is_scratch = buffer.argument is None
+        return (
+            is_scratch and cut in _whole_cuts(buffer) and all(x.shape == buffer.shape for x in own)
+        )
 
     def _chunked(self, draft: _Draft) -> Iterator[Nest]:
-        count = self._count(draft)
-        time = Axis(TIME, count)
-        small = {b: self._one_chunk(b, draft.cuts[b], count) for b in self._local_buffers(draft)}
+        time = Axis(TIME, draft.count)
+        small = {b: self._one_chunk(b, draft.cuts[b], draft.count) for b in draft.local}
         region = Region(time, frozenset(small.values()))
 
         def localised(access: Access) -> Access:
@@ -157,8 +133,9 @@ class _Former:
                 return access
             return Access.to(small[access.buffer], tuple(e.without(time) for e in access.index))
 
-        for nest, axis in draft.members.items():
-            within = Axis(axis.number, axis.extent // count)
+        for nest, member in draft.members.items():
+            axis = member.axis
+            within = Axis(axis.number, axis.extent // draft.count)
             moved = nest.substitute({axis: Affine.of(time) * within.extent + Affine.of(within)})
             lane = within if nest.lane == axis else nest.lane
             yield replace(moved.map_accesses(localised), stage=region, lane=lane)
@@ -193,5 +170,6 @@ def _large_buffers(nest: Nest) -> set[Buffer]:
     return {x.buffer for x in nest.accesses if x.buffer.size >= SMALLEST_FLOATS}
 
 
-def _chunked_floats(nest: Nest, axis: Axis) -> int:
-    return sum(b.size for b in {x.buffer for x in nest.accesses if axis in axes_in(x.index)})
+def _free_axes(nest: Nest) -> list[Axis]:
+    is_movable = nest.stage == "main" and not nest.halts
+    return sorted(set(nest.axes) - nest.reduced - nest.serial) if is_movable else []

@@ -30,7 +30,7 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
     (store,) = nest.stores
     target, axis = store.access.buffer, min(nest.reduced)
     parts = _part_count(nest, axis)
-    length = round_up(math.ceil(axis.extent / max(parts, 1)), lanes if axis == nest.lane else 1)
+    length = _part_length(axis.extent, max(parts, 1), lanes if axis == nest.lane else 1)
     if length >= axis.extent:
         yield nest
         return
@@ -45,6 +45,12 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
     yield _sum_of_parts(partial, target, layouts[target], lanes)
 
 
+def _part_length(extent: int, parts: int, unit: int) -> int:
+    """Prefer parts that are all alike: they are one kernel, and can join a region."""
+    length = round_up(math.ceil(extent / parts), unit)
+    return next((n for n in range(length, 2 * length, unit) if extent % n == 0), length)
+
+
 def _part_count(nest: Nest, axis: Axis) -> int:
     read = sum(load.buffer.size for load in nest.loads if axis in axes_in(load.index))
     # The partial sums must stay small beside the data, or writing them is the greater cost.
@@ -52,12 +58,12 @@ def _part_count(nest: Nest, axis: Axis) -> int:
     if nest.totals == ["sum"]:
         # By its axes alone, so that sums over the same data are cut alike and can be fused.
         return min(positions(nest.reduced) // 64, math.ceil(positions(nest.axes) / PART_FLOATS))
-    # Along an axis that both factors have, the products share no data.
+    depth = positions(nest.reduced)
+    # Many small products, as in Winograd's method, gain more from a region than from their length.
     shared = set(nest.axes).intersection(*(axes_in(load.index) for load in nest.loads))
-    products = math.prod(axis.extent for axis in shared - nest.reduced)
-    depth = math.prod(axis.extent for axis in nest.reduced)
-    shortest = SHORTEST_PRODUCT * (2 if nest.lane in nest.reduced else 1)
-    return min(most, math.ceil(read / products / PART_FLOATS), depth // shortest)
+    shortest = SHORTEST_PRODUCT // (4 if positions(shared - nest.reduced) > 4 else 1)
+    shortest *= 2 if nest.lane in nest.reduced else 1
+    return min(most, math.ceil(read / PART_FLOATS), depth // shortest)
 
 
 def _part(

@@ -6,6 +6,7 @@ from netrun.backends.cuda.cells import join_gates, lead_with_products
 from netrun.backends.cuda.channels_last import use_channels_last
 from netrun.backends.cuda.gathering import gathered, without_zeroing
 from netrun.backends.cuda.products import LibraryNest, as_convolution, as_matrix_product, is_large
+from netrun.compiler.factors import FactorGatherer
 from netrun.compiler.fusion import fuse
 from netrun.compiler.graph import Function
 from netrun.compiler.lookups import fold_lookups
@@ -21,7 +22,7 @@ MOST_TOTALS = 8
 
 
 def plan_program(function: Function, has_cudnn: bool, has_cublas: bool) -> Program:
-    program = lower(function.rewritten(fold_lookups, _gather_if_small))
+    program = lower(function.rewritten(FactorGatherer(), fold_lookups, _gather_if_small))
     nests = without_zeroing(program.nests)
     if has_cudnn:
         nests = list(use_channels_last(list(map(as_convolution, nests))))
