@@ -9,7 +9,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from netrun.compiler.affine import Affine, Index, Shape, axes, axes_in
-from netrun.compiler.primitives import Constant, DType, Map, Sum, View
+from netrun.compiler.primitives import Carry, Constant, DType, Map, States, Sum, View
 from netrun.compiler.value import Value, apply, broadcast, full, node, view
 
 LEAST_SPREAD = 16
@@ -28,9 +28,15 @@ class FactorGatherer:
     def __init__(self) -> None:
         self._products: dict[Value, _Product] = {}
         self._ages: dict[Value, int] = {}
+        self._recurrent: set[Value] = set()
 
     def __call__(self, value: Value) -> Value:
-        if value.dtype is not DType.FLOAT:
+        # A recurrence's body and its gradient's copy of it must stay alike, in order to merge.
+        if isinstance(value.primitive, Carry | States) or not self._recurrent.isdisjoint(
+            value.operands
+        ):
+            self._recurrent.add(value)
+        if value.dtype is not DType.FLOAT or value in self._recurrent:
             return value
         match value.primitive, value.operands:
             case Map("negate"), (x,):

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from netrun.compiler.graph import Function, walk
 from netrun.compiler.inlining import view_index
-from netrun.compiler.primitives import Again, Constant, Iota, Map, Max, Transform
+from netrun.compiler.primitives import Again, Constant, Iota, Map, Max, Scan, Transform
 from netrun.compiler.scalar_ops import SCALAR_OPS
 from netrun.compiler.value import Value
 
@@ -22,6 +22,9 @@ LARGE = 256 * 1024
 
 def recompute_for_gradients(function: Function) -> Function:
     """The forward pass is what leads to the alarm, which in training looks at the loss."""
+    # A recurrence's gradient finds what the forward pass has computed only by merging with it.
+    if any(isinstance(value.primitive, Scan) for value in function.values()):
+        return function
     early = set(walk([] if function.alarm is None else [function.alarm]))
     # The places of maxima are found along with the maxima, and are small to keep.
     early |= {

@@ -30,7 +30,7 @@ TILE_WIDTHS = {1: (4, 6, 8, 10), 2: (4, 6, 8)}
 SMALLEST_PRODUCT = 20e6
 """Multiplications. Below this there is little to gain, and the direct sum is more exact."""
 # What one transformed element costs, in multiplications. The data's are used while in cache.
-DATA_COST, FILTER_COST = 20, 30
+DATA_COST, FILTER_COST = 15, 30
 READING_COST = 12
 """The same for a filter that only has to be read: a steady one, or that of a direct sum."""
 LEAST_GAIN = 1.25

@@ -52,7 +52,7 @@ class Member:
         rows = self.axis.extent // count
         idle = math.ceil(count / threads) * threads / count - 1 + 0.1 * (threads - 1) / count
         restarts = sum(
-            buffer.size * price(buffer.size) * min(RUN_FLOATS / (stride * rows), 4)
+            buffer.size * (0.1 + price(buffer.size)) * RUN_FLOATS / (stride * rows)
             for buffer, stride in self.strides.items()
             if buffer not in local
         )

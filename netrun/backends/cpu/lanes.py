@@ -143,7 +143,8 @@ def _packed_columns(nest: Nest, wants: dict[Access, Layout]) -> Iterator[tuple[A
             offset = flatten(load.index, load.shape)
             strides = [abs(offset.coefficient(axis)) for axis in nest.reduced]
             if strides and all(stride and stride % CLASHING_STRIDE == 0 for stride in strides):
-                yield load, Layout.cutting(load.shape, len(load.shape) - 1)
+                last = max(n for n, size in enumerate(load.shape) if size > 1)
+                yield load, Layout.cutting(load.shape, last)
 
 
 def _stores_apart(nest: Nest, lane: Axis) -> bool:

@@ -140,7 +140,8 @@ class _Scheduler:
             total += cycles * math.prod(times for _, times in combination)
         # A tile across all blocks of a layout leaves no thread with blocks of its own.
         lane = kernel.lane
-        if lane in tile and tile[lane] == self._count(lane) and lane == self._outermost:
+        spans_lane = lane in tile and tile[lane] == self._count(lane)
+        if spans_lane and lane == self._outermost and not kernel.is_chunk:
             total *= 1.06
         # Each remainder is another copy of the code to compile.
         return total * others * (1 + 0.01 * math.prod(map(len, pieces)))

@@ -28,7 +28,8 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
         yield nest
         return
     (store,) = nest.stores
-    target, axis = store.access.buffer, min(nest.reduced)
+    target = store.access.buffer
+    axis = min(nest.reduced, key=lambda a: (a == nest.lane and a.extent <= lanes, a.number))
     parts = _part_count(nest, axis)
     length = _part_length(axis.extent, max(parts, 1), lanes if axis == nest.lane else 1)
     if length >= axis.extent:
@@ -41,7 +42,14 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
     part = Affine.of(Axis(max(nest.axes).number + 1, whole))
     for number, size in ((part, length), (Affine((), whole), rest)):
         if size:
-            yield _part(nest, axis, number * length, size, (number, *store.access.index), partial)
+            index = (number, *store.access.index)
+            piece = _part(nest, axis, number * length, size, index, partial)
+            is_too_long = not rest and positions(piece.reduced) > 4 * SHORTEST_PRODUCT
+            yield from (
+                split_sum(piece, layouts, lanes)
+                if is_too_long and piece.totals == ["dot"]
+                else [piece]
+            )
     yield _sum_of_parts(partial, target, layouts[target], lanes)
 
 
