@@ -92,6 +92,7 @@ def make_kernel(
     nest: Nest, layouts: Mapping[Buffer, Layout], lanes: int, share: Share | None
 ) -> tuple[Kernel, list[Buffer]]:
     """Return the kernel of a nest, and the buffers that are its arguments."""
+    nest = _summed_by_blocks(nest, layouts, lanes)
     buffers = list(dict.fromkeys(access.buffer for access in nest.accesses))
 
     def address(access: Access, picked: tuple[int, ...], stored: bool = False) -> Address:
@@ -130,6 +131,20 @@ def make_kernel(
         isinstance(nest.stage, Region),
     )
     return _coalesced(kernel), buffers
+
+
+def _summed_by_blocks(nest: Nest, layouts: Mapping[Buffer, Layout], lanes: int) -> Nest:
+    """Where a product's innermost loop crosses blocks, make it two, whose addresses are linear."""
+    inner = max(nest.reduced, default=None)
+    if "dot" not in nest.totals or inner is None or inner == nest.lane or inner.extent % lanes:
+        return nest
+    if not any(layouts[x.buffer].locate(x, lanes).cut.coefficient(inner) for x in nest.loads):
+        return nest
+    block, within = (
+        Axis(inner.number, inner.extent // lanes),
+        Axis(max(nest.axes).number + 1, lanes),
+    )
+    return nest.substitute({inner: Affine.of(block) * lanes + Affine.of(within)})
 
 
 def _fills_blocks(location: Location, lane: Axis | None, lanes: int) -> bool:

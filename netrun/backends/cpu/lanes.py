@@ -17,6 +17,8 @@ from netrun.compiler.nest import PICKED, Access, Buffer, Nest, Recurrence
 
 COPY_CYCLES = 5.0
 """For each vector that changes its layout."""
+MEMORY_CYCLES, UNCACHED_FLOATS = 2.0, 3 * 1024 * 1024
+"""What each float adds to that in a buffer too large for the caches."""
 GATHER_CYCLES = 2.0
 """For each lane of a vector whose elements lie apart."""
 LAUNCH_CYCLES = 400.0
@@ -110,7 +112,8 @@ class _Ledger:
         return {*self._wanted[buffer], *([] if buffer.argument is None else [PLAIN])}
 
     def _copy(self, buffer: Buffer) -> float:
-        cycles = LAUNCH_CYCLES + COPY_CYCLES * buffer.size / self._lanes
+        each = COPY_CYCLES / self._lanes + MEMORY_CYCLES * min(buffer.size / UNCACHED_FLOATS, 1)
+        cycles = LAUNCH_CYCLES + each * buffer.size
         return cycles * STEADY_DISCOUNT if buffer in self._steady else cycles
 
 

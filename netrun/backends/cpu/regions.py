@@ -16,7 +16,7 @@ from typing import NamedTuple
 from netrun.backends.cpu.chunking import Member, saving
 from netrun.backends.cpu.layout import PLAIN, Layout
 from netrun.backends.cpu.relayout import Layouts
-from netrun.compiler.affine import Affine, Axis
+from netrun.compiler.affine import Affine, Axis, axes_in
 from netrun.compiler.nest import TIME, Access, Buffer, Nest, Region
 
 SMALLEST_FLOATS = 32 * 1024
@@ -142,12 +142,22 @@ class _Former:
 
     def _one_chunk(self, buffer: Buffer, cut: _Cut | None, count: int) -> Buffer:
         dimension = _whole_cuts(buffer).index(cut)
-        shape = tuple(n // count if d == dimension else n for d, n in enumerate(buffer.shape))
+        # With a size of 1, the sums on its two sides would merge, and add in another order.
+        rows = max(buffer.shape[dimension] // count, 1 + self._parts_sums(buffer, dimension))
+        shape = (*buffer.shape[:dimension], rows, *buffer.shape[dimension + 1 :])
         small, layout = Buffer(shape, buffer.dtype), self._layouts[buffer]
         if layout != PLAIN and (span := layout.span(buffer.shape)):
             first, last = span
             self._layouts[small] = Layout(math.prod(shape[first:last]), math.prod(shape[last:]))
         return small
+
+    def _parts_sums(self, buffer: Buffer, dimension: int) -> bool:
+        return any(
+            len(nest.reduced) > 1 and not nest.reduced.isdisjoint(axes_in(x.index[:dimension]))
+            for nest in self._users[buffer]
+            for x in nest.loads
+            if x.buffer is buffer
+        )
 
 
 def _cut_of(access: Access, axis: Axis) -> _Cut | None:

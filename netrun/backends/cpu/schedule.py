@@ -10,9 +10,9 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from netrun.backends.cpu.kernel import Address, Kernel
-from netrun.backends.cpu.layout import round_up
+from netrun.backends.cpu.layout import Location, round_up
 from netrun.backends.cpu.target import Target
-from netrun.compiler.affine import Axis
+from netrun.compiler.affine import Affine, Axis
 from netrun.compiler.nest import TIME
 from netrun.compiler.primitives import Map
 from netrun.compiler.scalar_ops import SCALAR_OPS
@@ -86,7 +86,7 @@ class _Scheduler:
         order = self._loop_order([axis for axis in looped if axis in self.free], whole)
         reduction = [axis for axis in looped if axis in kernel.reduced]
         if not kernel.factors:
-            reduction.sort(key=self._stride, reverse=True)
+            reduction.sort(key=self._first_stride, reverse=True)
         tasks, outer = self._cut_into_tasks([Loop(axis, steps[axis]) for axis in order])
         distant = list(filter(self._is_distant, kernel.loads)) if kernel.factors else []
         return Schedule(self.whole, tasks, outer, [Loop(a, steps[a]) for a in reduction], distant)
@@ -181,6 +181,12 @@ class _Scheduler:
                 for axis in filter(load.location.is_contiguous, self.free):
                     return axis
         return None
+
+    def _first_stride(self, axis: Axis) -> tuple[bool, int]:
+        """Rank an axis by one load alone: a sum's order must not follow the sizes of chunks."""
+        loads = (load.location for load in self.kernel.loads if load.location.mentions(axis))
+        linear, cut, _ = next(loads, Location(Affine()))
+        return bool(cut.coefficient(axis)), abs(linear.coefficient(axis)) * self.units[axis]
 
     def _stride(self, axis: Axis) -> int:
         """Return how far a step of `axis` moves in the largest array."""
