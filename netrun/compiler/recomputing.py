@@ -6,7 +6,7 @@ for the next convolution, only the first then has to outlast the forward pass.
 
 from __future__ import annotations
 
-from collections import defaultdict
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -18,50 +18,62 @@ from netrun.compiler.value import Value
 
 LARGE = 256 * 1024
 """Fewer elements are cheap to keep."""
+MOST_SOURCES, MOST_STEPS = 2, 12
 
 
 def recompute_for_gradients(function: Function) -> Function:
     """The forward pass is what leads to the alarm, which in training looks at the loss."""
+    values = function.values()
     # A recurrence's gradient finds what the forward pass has computed only by merging with it.
-    if any(isinstance(value.primitive, Scan) for value in function.values()):
+    if any(isinstance(value.primitive, Scan) for value in values):
         return function
     early = set(walk([] if function.alarm is None else [function.alarm]))
     # The places of maxima are found along with the maxima, and are small to keep.
-    early |= {
-        x for x in function.values() if isinstance(x.primitive, Max) and x.operands[0] in early
-    }
-    late = [value for value in function.values() if value not in early]
-    families: defaultdict[Value, list[list[Value]]] = defaultdict(list)
-    for kept in dict.fromkeys(x for value in late for x in value.operands if x in early):
-        line = _lineage(kept)
-        if line[0].size >= LARGE:
-            families[line[0]].append(line)
-
+    early |= {x for x in values if isinstance(x.primitive, Max) and x.operands[0] in early}
+    late = [value for value in values if value not in early]
+    wanted = {x for value in late for x in value.operands if x in early and x.size >= LARGE}
+    lasting = set(function.inputs)
+    copies: dict[Value, Value] = {}
     again: dict[Value, Value] = {}
-    for lines in families.values():
-        shared = [first for first, *others in zip(*lines, strict=False) if {*others} <= {first}]
-        # A window or a transform takes more memory than what it is made from.
-        while len(shared) > 1 and not isinstance(shared[-1].primitive, Map):
-            shared.pop()
-        anchor = shared[-1]
-        copies = {anchor: Value(Again(), (anchor,), anchor.shape, anchor.dtype)}
-        _copy((value for line in lines for value in line[len(shared) :]), copies)
-        again.update((line[-1], copies[line[-1]]) for line in lines if line[-1] is not anchor)
+    for value in filter(wanted.__contains__, values):
+        steps, sources = _derivation(value, lasting)
+        if len(sources) > MOST_SOURCES or not sources <= lasting:
+            lasting.add(_smallest_form(value))
+            steps, sources = _derivation(value, lasting)
+        if steps:
+            copies.update(
+                (x, Value(Again(), (x,), x.shape, x.dtype)) for x in sources - copies.keys()
+            )
+            _copy(steps, copies)
+            again[value] = copies[value]
     _copy(late, again)
     return function.with_values(
-        {value: value if value in early else again[value] for value in function.values()}
+        {value: value if value in early else again[value] for value in values}
     )
 
 
-def _lineage(value: Value) -> list[Value]:
-    """Return the cheap steps, each with one large operand, that end in `value`."""
-    line = [value]
-    while _is_cheap(line[-1]):
-        large = {x for x in line[-1].operands if not _is_spread(x)}
-        if len(large) != 1:
-            break
-        line.append(large.pop())
-    return line[::-1]
+def _derivation(value: Value, lasting: set[Value]) -> tuple[list[Value], set[Value]]:
+    """Return the cheap steps that make `value`, in order, and the large Values that they need."""
+    steps: dict[Value, None] = {}
+    sources: set[Value] = set()
+
+    def visit(x: Value, depth: int) -> None:
+        if x in lasting or not _is_cheap(x) or depth > MOST_STEPS:
+            sources.add(x)
+        elif x not in steps:
+            for operand in itertools.filterfalse(_is_spread, x.operands):
+                visit(operand, depth + 1)
+            steps[x] = None
+
+    visit(value, 0)
+    return list(steps), sources
+
+
+def _smallest_form(value: Value) -> Value:
+    """A window or a transform takes more memory than what it is made from."""
+    while _is_cheap(value) and not isinstance(value.primitive, Map):
+        (value,) = value.operands
+    return value
 
 
 def _is_cheap(value: Value) -> bool:

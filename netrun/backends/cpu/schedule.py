@@ -25,6 +25,7 @@ ENOUGH_TASKS = 256
 CACHES = ((32 * 1024, 32), (512 * 1024, 12))
 """Bytes that L1 and L2 can be relied on to hold, and bytes a cycle that refill them."""
 DISTANT_BYTES = 512 * 1024
+UNCACHED_BYTES, FETCH_CYCLES = 8 * 1024 * 1024, 60
 MAX_UNROLL = 9
 
 Spans = Mapping[Axis, int]
@@ -199,6 +200,10 @@ class _Scheduler:
 
     def _bytes(self, address: Address, spans: Spans) -> float:
         """Estimate the memory, in whole cache lines, that `address` touches over `spans`."""
+        return math.prod(self._runs(address, spans))
+
+    def _runs(self, address: Address, spans: Spans) -> tuple[int, int]:
+        """Return the bytes of each unbroken stretch of that memory, and how many there are."""
         linear, cut, block_stride = address.location
         moves = [(abs(scale), spans.get(axis, 1)) for axis, scale in linear.terms]
         reach = 1 + sum(abs(scale) * (spans.get(axis, 1) - 1) for axis, scale in cut.terms)
@@ -211,7 +216,7 @@ class _Scheduler:
                 merged[-1] = (step, count + stride * (span - 1) // step)
             else:
                 merged.append((stride, span))
-        return 4 * max(merged[0][1], 16) * math.prod(count for _, count in merged[1:])
+        return 4 * max(merged[0][1], 16), math.prod(count for _, count in merged[1:])
 
     def _loop_order(self, looped: list[Axis], tile: Spans) -> list[Axis]:
         """Return the order that refills the caches least. Loops that may be shared out lead."""
@@ -221,6 +226,11 @@ class _Scheduler:
         serial = sorted((a for a in looped if a in kernel.serial), key=lambda a: -a.extent)
         if not kernel.factors or len(owned) > 5:
             return owned + serial
+
+        epilogue = (
+            (x, self._bytes(x, self.whole)) for x in kernel.loads if x not in kernel.factors
+        )
+        streamed = [(address, size) for address, size in epilogue if size > UNCACHED_BYTES]
 
         @cache
         def footprint(inside: frozenset[Axis]) -> float:
@@ -236,6 +246,9 @@ class _Scheduler:
                     level -= 1
                 rounds = math.prod(self._count(axis, tile[axis]) for axis in order[:level])
                 total += footprint(frozenset(order[level:])) * rounds / speed
+            # The prefetcher cannot follow short stretches of what has to come from afar.
+            swept = {**tile, **{axis: self.extents[axis] for axis in order[-1:]}}
+            total += sum(size * FETCH_CYCLES / self._runs(x, swept)[0] for x, size in streamed)
             # Leading as the results do keeps them with the thread that uses them next.
             return total * (1 if list(leading[:1]) == owned[:1] else 1.3)
 
