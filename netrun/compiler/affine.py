@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,11 +37,7 @@ class Affine:
     def __add__(self, other: Affine | int) -> Affine:
         if not isinstance(other, Affine):
             return Affine(self.terms, self.offset + other)
-        terms = dict(self.terms)
-        for axis, coefficient in other.terms:
-            terms[axis] = terms.get(axis, 0) + coefficient
-        kept = sorted(term for term in terms.items() if term[1])
-        return Affine(tuple(kept), self.offset + other.offset)
+        return _combination(((self, 1), (other, 1)))
 
     def __mul__(self, factor: int) -> Affine:
         terms = tuple((axis, coefficient * factor) for axis, coefficient in self.terms)
@@ -82,7 +79,13 @@ class Affine:
 
     def fits(self, size: int) -> bool:
         """Whether every value lies in `range(size)`."""
-        return self.lowest >= 0 and self.highest < size
+        low = high = self.offset
+        for axis, scale in self.terms:
+            if scale > 0:
+                high += scale * (axis.extent - 1)
+            else:
+                low += scale * (axis.extent - 1)
+        return low >= 0 and high < size
 
     def is_injective(self) -> bool:
         """Whether different positions of the axes always give different values."""
@@ -94,15 +97,25 @@ class Affine:
         return True
 
     def substitute(self, replacements: Mapping[Axis, Affine]) -> Affine:
-        total = Affine((), self.offset)
-        for axis, coefficient in self.terms:
-            total += (replacements[axis] if axis in replacements else Affine.of(axis)) * coefficient
-        return total
+        if not any(axis in replacements for axis, _ in self.terms):
+            return self
+        parts = [(replacements.get(axis) or Affine.of(axis), scale) for axis, scale in self.terms]
+        return _combination(parts, self.offset)
+
+
+def _combination(parts: Iterable[tuple[Affine, int]], offset: int = 0) -> Affine:
+    terms: dict[Axis, int] = {}
+    for part, factor in parts:
+        offset += part.offset * factor
+        for axis, coefficient in part.terms:
+            terms[axis] = terms.get(axis, 0) + coefficient * factor
+    return Affine(tuple(sorted([term for term in terms.items() if term[1]])), offset)
 
 
 Index = tuple[Affine, ...]
 
 
+@functools.lru_cache(4096)
 def axes(*extents: int) -> Index:
     """Return one fresh loop variable for each extent, numbered from 0."""
     return tuple(Affine.of(Axis(number, extent)) for number, extent in enumerate(extents))
@@ -126,10 +139,8 @@ def compose(index: Index, shape: Shape, position: Index) -> Index:
 
 def flatten(index: Sequence[Affine], shape: Sequence[int]) -> Affine:
     """Return the offset of `index` in a C-ordered array."""
-    offset = Affine()
-    for entry, size in zip(index, shape, strict=True):
-        offset = offset * size + entry
-    return offset
+    strides = [math.prod(shape[n + 1 :]) for n in range(len(shape))]
+    return _combination(zip(index, strides, strict=True))
 
 
 def fits(index: Index, shape: Shape) -> bool:

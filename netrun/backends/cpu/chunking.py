@@ -33,7 +33,7 @@ class Member:
         self.strides: dict[Buffer, int] = {}
         """For each buffer that is cut, how many floats lie together for one position."""
         for access in nest.accesses:
-            if axis in axes_in(access.index):
+            if access.buffer not in self.strides and axis in axes_in(access.index):
                 linear, cut, block = layouts[access.buffer].locate(access, lanes)
                 stride = abs(linear.coefficient(axis)) + cut.coefficient(axis) * block // lanes
                 self.strides[access.buffer] = max(stride, 1)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
-from netrun.compiler.affine import Affine, Axis, Shape, flatten
+from netrun.compiler.affine import Affine, Axis, Index, Shape, flatten
 from netrun.compiler.nest import Access
 
 
@@ -48,7 +49,11 @@ class Layout(NamedTuple):
         return stride + 16 if stride % 256 == 0 else stride
 
     def locate(self, access: Access, lanes: int) -> Location:
-        shape, index = access.shape, access.index
+        return self._locate(access.shape, access.index, lanes)
+
+    # A net repeats its blocks, and the passes ask again and again.
+    @functools.lru_cache(16384)  # noqa: B019
+    def _locate(self, shape: Shape, index: Index, lanes: int) -> Location:
         if self == PLAIN:
             return Location(flatten(index, shape))
         span = self.span(shape)
@@ -56,7 +61,7 @@ class Layout(NamedTuple):
         first, last = span
         cut = flatten(index[first:last], shape[first:last])
         rest = flatten((*index[:first], *index[last:]), (*shape[:first], *shape[last:]))
-        stride = self.block_stride(access.buffer.size, lanes)
+        stride = self.block_stride(math.prod(shape), lanes)
         # Steps by whole blocks are linear, and so is a remainder that stays inside one block.
         whole = tuple((axis, scale // lanes) for axis, scale in cut.terms if scale % lanes == 0)
         blocks = Affine(whole, cut.offset // lanes)

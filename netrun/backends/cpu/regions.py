@@ -11,6 +11,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from netrun.backends.cpu.chunking import Member, saving
@@ -51,6 +52,8 @@ def form_regions(nests: list[Nest], layouts: Layouts, lanes: int, threads: int) 
 class _Former:
     def __init__(self, nests: list[Nest], layouts: Layouts, lanes: int, threads: int) -> None:
         self._nests, self._layouts, self._lanes, self._threads = nests, layouts, lanes, threads
+        self._cuts = cache(lambda nest, axis: {(x.buffer, _cut_of(x, axis)) for x in nest.accesses})
+        self._member = cache(partial(Member, layouts=layouts, lanes=lanes))
         self._users: defaultdict[Buffer, set[Nest]] = defaultdict(set)
         for nest in nests:
             for access in nest.accesses:
@@ -100,14 +103,13 @@ class _Former:
     def _joined(self, draft: _Draft, nest: Nest, axis: Axis) -> _Draft:
         """Return the draft with one more member, or as it is if the chunks would not be apart."""
         cuts = dict(draft.cuts)
-        for access in nest.accesses:
-            cut = _cut_of(access, axis)
-            cuts[access.buffer] = cut if cuts.get(access.buffer, cut) == cut else None
+        for buffer, cut in self._cuts(nest, axis):
+            cuts[buffer] = cut if cuts.get(buffer, cut) == cut else None
         written, unit = draft.written | nest.writes, self._lanes if axis == nest.lane else 1
         counts = [count for count in draft.counts if axis.extent % (count * unit) == 0]
         if not counts or not all(cuts[buffer] for buffer in written):
             return draft
-        members = draft.members | {nest: Member(nest, axis, self._layouts, self._lanes)}
+        members = draft.members | {nest: self._member(nest, axis)}
         local = draft.local | {
             buffer
             for buffer in nest.reads & written
