@@ -173,6 +173,9 @@ class ArrayBackend:
         # In double precision, so that the reference stays exact over long sums.
         summed = tuple(n for n, axis in enumerate(domain) if axis not in named)
         x = x.sum(summed, dtype="float64").astype(x.dtype) if summed else x
+        in_order = flatten(index, shape) == flatten(list(map(Affine.of, kept)), x.shape)
+        if in_order and math.prod(shape) == x.size:
+            return x.reshape(shape)
         out = self.xp.zeros(shape, x.dtype)
         target = self._view(out, index, kept)
         # `+=` on a view that overlaps itself would lose terms, so overlaps are taken in turn.

@@ -15,13 +15,13 @@ import numpy as np
 from netrun.backends.array import ArrayBackend
 from netrun.backends.base import Backend, Executable, Run
 from netrun.compiler.affine import axes_in, positions
-from netrun.compiler.graph import Function
+from netrun.compiler.graph import Function, walk
 from netrun.compiler.inlining import view_index
 from netrun.compiler.primitives import Contract, Max, Scan, Sum
 from netrun.compiler.value import Value
 
 # In the time that NumPy takes for one element.
-KERNEL_COST, CALL_COST, PRODUCT_COST = 40e6, 10e3, 1 / 25
+KERNEL_COST, CALL_COST, PRODUCT_COST = 150e6, 10e3, 1 / 50
 MOST_IN_A_ROW = 2
 """A shape that is used more often than this without a change has come to stay."""
 
@@ -38,7 +38,7 @@ class ReluctantBackend:
 
 class _ReluctantExecutable:
     def __init__(self, function: Function, compiler: Backend) -> None:
-        self._function, self._compiler, values = function, compiler, function.values()
+        self._function, self._compiler, values = function, compiler, walk(function.outputs)
         kernels = 1 + sum(isinstance(x.primitive, Contract | Max | Sum) for x in values)
         self._runs_left = int(kernels * KERNEL_COST / sum(map(_cost, values), CALL_COST))
 

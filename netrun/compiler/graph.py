@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from netrun.compiler.primitives import Input, Proxy
@@ -14,16 +14,18 @@ def walk(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
     order: list[Value] = []
     seen: set[Value] = set()
     # A stack in place of recursion, because graphs are deeper than Python allows.
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(list(roots)))]
     while stack:
-        value, expanded = stack.pop()
-        if expanded:
-            order.append(value)
-        elif value not in seen:
-            seen.add(value)
-            stack.append((value, True))
-            if value not in stop:
-                stack.extend((operand, False) for operand in reversed(value.operands))
+        parent, operands = stack[-1]
+        for value in operands:
+            if value not in seen:
+                seen.add(value)
+                stack.append((value, iter(() if value in stop else value.operands)))
+                break
+        else:
+            stack.pop()
+            if parent is not None:
+                order.append(parent)
     return order
 
 
@@ -36,7 +38,7 @@ def rewrite(
     new = dict(replacements or {})
     for value in walk(roots, stop=new):
         if value not in new:
-            operands = tuple(new[operand] for operand in value.operands)
+            operands = tuple([new[operand] for operand in value.operands])
             unchanged = operands == value.operands
             new[value] = rule(
                 value if unchanged else node(value.primitive, operands, value.shape, value.dtype)

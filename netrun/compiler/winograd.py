@@ -27,7 +27,7 @@ POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2", "3/4", "
 TILE_WIDTHS = {1: (4, 6, 8, 10), 2: (4, 6, 8)}
 """By the number of axes. These keep the relative error near 3e-6; the next would give 3e-5."""
 
-SMALLEST_PRODUCT = 20e6
+SMALLEST_PRODUCT = 3e6
 """Multiplications. Below this there is little to gain, and the direct sum is more exact."""
 # What one transformed element costs, in multiplications. The data's are used while in cache.
 DATA_COST, FILTER_COST = 15, 30

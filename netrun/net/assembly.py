@@ -11,7 +11,7 @@ from netrun.backends import new_backend
 from netrun.backends.base import Backend
 from netrun.backends.reluctant import ReluctantBackend
 from netrun.blob import Blob, BlobVec, describe_shape
-from netrun.cell import Cell
+from netrun.cell import Cell, Shape
 from netrun.compiler import full
 from netrun.formats.diagnostics import Place
 from netrun.layers.base import BaseLayer, HostLayer
@@ -24,6 +24,8 @@ from netrun.net.wiring import Entry, wire
 from netrun.proto import caffe_pb2
 
 UNNAMED_TOP = "(automatic)"
+USUAL_SHAPES = 2
+"""A full batch and a last one. A net that meets more is taken to keep changing."""
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Assembly:
             unread = unread.difference(entry.spec.bottom).union(entry.spec.top)
         self.outputs = sorted(unread)
         self.inputs = [n for x in self.nodes if x.layer.type == "Input" for n in x.top_names]
+        self._declared = self._example_shapes()
         self._place_blobs()
         devices.follow_mode(self)
         self._warn_of_namesakes()
@@ -135,7 +138,7 @@ class Assembly:
             # Only a pipeline's last stretch can go unobserved, but a hook may read any blob.
             has_hooks = self.forward_hooks != Hooks() or self.backward_hooks != Hooks()
             closing: list[Step] = [lambda: None] if has_hooks else []
-            self._pipelines[key] = Pipeline([*steps(), *closing], self._backend, self._restless())
+            self._pipelines[key] = Pipeline([*steps(), *closing], self._backend_for)
         return self._pipelines[key]
 
     def forget_pipelines(self) -> None:
@@ -143,10 +146,14 @@ class Assembly:
         self.wait()
         self._pipelines.clear()
 
-    def _restless(self) -> Backend:
-        """Training is always compiled, or a resumed run would differ from an unbroken one."""
+    def _backend_for(self, other_shapes: int) -> Backend:
+        # Training is always compiled, or a resumed run would differ from an unbroken one.
         is_tested = self.state.phase == caffe_pb2.TEST and self.device is None
-        return ReluctantBackend(self._backend) if is_tested else self._backend
+        is_restless = other_shapes >= USUAL_SHAPES or self._example_shapes() != self._declared
+        return ReluctantBackend(self._backend) if is_tested and is_restless else self._backend
+
+    def _example_shapes(self) -> list[Shape]:
+        return [self.blobs[name].shape[1:] for name in self.inputs]
 
     def _between(self, first: int, last: int | None) -> list[tuple[int, Node]]:
         return list(enumerate(self.nodes))[first : None if last is None else last + 1]

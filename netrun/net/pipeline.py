@@ -19,17 +19,18 @@ class Traced:
 
 
 Step = Traced | Callable[[], object]
+BackendChoice = Callable[[int], Backend]
+"""Gives the back end for new shapes, given for how many others there are plans."""
 
 
 class Pipeline:
-    def __init__(self, steps: Iterable[Step], backend: Backend, restless: Backend) -> None:
-        """`restless` takes over from `backend` where the shapes keep changing."""
+    def __init__(self, steps: Iterable[Step], backend_for: BackendChoice) -> None:
         self._stages: list[_Stretch | Callable[[], object]] = []
         for is_traced, group in itertools.groupby(steps, lambda step: isinstance(step, Traced)):
             neighbours = list(group)
             if is_traced:
                 traced = [step for step in neighbours if isinstance(step, Traced)]
-                self._stages.append(_Stretch(traced, backend, restless))
+                self._stages.append(_Stretch(traced, backend_for))
             self._stages += [step for step in neighbours if not isinstance(step, Traced)]
         self._stretches = [stage for stage in self._stages if isinstance(stage, _Stretch)]
 
@@ -57,11 +58,9 @@ class _Stretch:
     """Traced steps in a row, with their plans for the shapes seen lately, the latest first."""
 
     MAX_PLANS = 32
-    USUAL_PLANS = 2
-    """One for the file's shapes or a full batch, and one for the script's or a last batch."""
 
-    def __init__(self, steps: list[Traced], backend: Backend, restless: Backend) -> None:
-        self._steps, self._backend, self._restless = steps, backend, restless
+    def __init__(self, steps: list[Traced], backend_for: BackendChoice) -> None:
+        self._steps, self._backend_for = steps, backend_for
         self.plans: list[Plan] = []
 
     def plan(self) -> Plan:
@@ -73,8 +72,7 @@ class _Stretch:
             tracer = Tracer()
             for step in self._steps:
                 step.trace(tracer)
-            is_usual = len(self.plans) < self.USUAL_PLANS
-            plan = Plan(tracer, self._backend if is_usual else self._restless)
+            plan = Plan(tracer, self._backend_for(len(self.plans)))
         if self.plans[:1] != [plan]:
             for former in self.plans[:1]:
                 former.release()
