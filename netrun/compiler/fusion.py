@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from netrun.compiler.affine import Affine, Axis, axes, axes_in, covers
+from netrun.compiler.affine import Affine, Axis, Shape, axes, axes_in, covers
 from netrun.compiler.nest import Access, Body, Buffer, Nest, Recurrence
 from netrun.compiler.recomputing import LARGE
 from netrun.compiler.stages import without_dead_stores
@@ -112,7 +112,7 @@ def _one_for_each_element(host: Nest, guest: Nest) -> list[Nest]:
     """Restate a guest that reads a whole result of the host, for each element of a tile."""
     for load in guest.loads:
         tile = [store.access for store in host.stores if store.access.buffer is load.buffer]
-        is_whole = tile and load.shape == tile[0].shape and load.index == axes(*load.shape)
+        is_whole = _fill(tile, load.shape) and load.index == axes(*load.shape)
         if not is_whole or list(guest.axes) != axes_in(load.index):
             continue
         # Where a tile hangs over the edge, the guest's stores must fall outside too.
@@ -127,6 +127,17 @@ def _one_for_each_element(host: Nest, guest: Nest) -> list[Nest]:
             own_axes = [Axis(number, size) for number, size in enumerate(load.shape)]
             return [guest.substitute(dict(zip(own_axes, x.index, strict=True))) for x in tile]
     return []
+
+
+def _fill(tile: list[Access], shape: Shape) -> bool:
+    """Whether a tile's stores reach all of a buffer, and not just their part of a Concat."""
+    if not tile or tile[0].shape != shape:
+        return False
+    dimensions = zip(zip(*(place.index for place in tile), strict=True), shape, strict=True)
+    return all(
+        min(x.lowest for x in entries) == 0 and max(x.highest for x in entries) >= size - 1
+        for entries, size in dimensions
+    )
 
 
 def _alignments(host: Nest, guest: Nest) -> Iterator[Nest]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from netrun.compiler.nest import Body, Term
@@ -23,12 +24,16 @@ def multiply(body: Body, matrix: Matrix, vector: Sequence[int]) -> list[int]:
     for group in _pairs_up_to_sign(columns):
         for row, coefficients in zip(rows, matrix, strict=True):
             if lead := coefficients[group[0]]:
-                term = _combine(body, {vector[n]: coefficients[n] / lead for n in group})
+                # The entries of a broadcast are all one term.
+                parts: defaultdict[int, float] = defaultdict(float)
+                for n in group:
+                    parts[vector[n]] += coefficients[n] / lead
+                term = _combine(body, parts)
                 row[term] = row.get(term, 0) + lead
 
     results: dict[int, int] = {}
     for first, *twins in _pairs_up_to_sign(matrix):
-        if not twins or rows[first].keys() != rows[twins[0]].keys():
+        if not twins or _magnitudes(rows[first]) != _magnitudes(rows[twins[0]]):
             results.update((n, _combine(body, rows[n])) for n in (first, *twins))
             continue
         alike = {term: c for term, c in rows[first].items() if c == rows[twins[0]][term]}
@@ -37,6 +42,10 @@ def multiply(body: Body, matrix: Matrix, vector: Sequence[int]) -> list[int]:
         results[first] = _apply(body, "add", even, odd)
         results[twins[0]] = _apply(body, "subtract", even, odd)
     return [results[n] for n in range(len(matrix))]
+
+
+def _magnitudes(row: Sum) -> Sum:
+    return {term: abs(coefficient) for term, coefficient in row.items()}
 
 
 def _pairs_up_to_sign(lines: Sequence[Sequence[float]]) -> list[list[int]]:

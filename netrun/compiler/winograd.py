@@ -133,8 +133,8 @@ def _slides(signal: _Part, filter_: _Part, response: _Part) -> Iterator[_Slide]:
 
 
 def _tilings(slides: Sequence[_Slide]) -> Iterator[list[_Slide]]:
-    """Yield each choice of tile widths, for two of the axes if there are as many."""
-    rank = min(len(slides), 2)
+    """Yield each choice of tile widths, for two of the axes if that is possible."""
+    rank = 2 if sum(slide.tap.extent < max(TILE_WIDTHS[2]) for slide in slides) > 1 else 1
     for chosen in itertools.combinations(slides, rank):
         widths = TILE_WIDTHS[rank]
         options = ([s._replace(width=n) for n in widths if n > s.tap.extent] for s in chosen)

@@ -15,6 +15,7 @@ from netrun.compiler.nest import Region
 from netrun.compiler.stages import lay_out_memory
 
 from ..cuda.nets import lenet, make_solver, recurrent, residual, weights
+from .random_nets import run_passes
 
 TARGET = neon("aarch64-unknown-linux-gnu")
 
@@ -43,6 +44,35 @@ def test_recomputing_and_regions_change_no_result(text, tmp_path, monkeypatch):
         results.append(weights(solver))
     np.testing.assert_allclose(results[0], weights(reference), rtol=1e-3, atol=2e-5)
     np.testing.assert_array_equal(*results)
+
+
+CONVOLUTION = """layer {{ name: "{0}" type: "Convolution" bottom: "x" top: "{0}"
+                          convolution_param {{ num_output: 16 kernel_size: 3 pad: 1 }} }}"""
+BEHIND_A_TRANSFORM = {
+    "one-part-of-a-concat": CONVOLUTION.format("a")
+    + CONVOLUTION.format("b")
+    + """layer { name: "both" type: "Concat" bottom: "a" bottom: "b" top: "both" }
+         layer { name: "y" type: "ReLU" bottom: "both" top: "y" }
+         layer { name: "z" type: "Convolution" bottom: "y" top: "z"
+                 convolution_param { num_output: 16 kernel_size: 1 } }""",
+    "a-broadcast-gradient": CONVOLUTION.format("a")
+    + """layer { name: "y" type: "Pooling" bottom: "a" top: "y"
+                 pooling_param { pool: AVE global_pooling: true } }""",
+}
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+@pytest.mark.parametrize("name", BEHIND_A_TRANSFORM)
+def test_what_follows_a_winograd_convolution(name, batch, tmp_path, monkeypatch):
+    text = f'force_backward: true input: "x" input_shape {{ dim: [{batch}, 16, 12, 11] }}'
+    expected = run_passes(text + BEHIND_A_TRANSFORM[name], 0)
+    monkeypatch.setenv("NETRUN_BACKEND", "compiled")
+    monkeypatch.setenv("NETRUN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(winograd, "SMALLEST_PRODUCT", 0)
+    for cost in ("DATA_COST", "FILTER_COST"):
+        monkeypatch.setattr(winograd, cost, 0)
+    for blob, array in run_passes(text + BEHIND_A_TRANSFORM[name], 0).items():
+        np.testing.assert_allclose(array, expected[blob], rtol=1e-4, atol=1e-3, err_msg=blob)
 
 
 @pytest.fixture

@@ -41,7 +41,8 @@ def all_passes(kernel, pad, groups):
 def test_it_gives_the_direct_result(sizes, kernel, pad, groups, transforms, monkeypatch):
     monkeypatch.setenv("NETRUN_BACKEND", "compiled")
     monkeypatch.setattr(winograd, "SMALLEST_PRODUCT", 0)
-    monkeypatch.setattr(winograd, "CACHED_COST", 0)
+    for cost in ("DATA_COST", "FILTER_COST"):
+        monkeypatch.setattr(winograd, cost, 0)
     counts = [size + 2 * pad - taps + 1 for size, taps in zip(sizes, kernel, strict=True)]
     shapes = (3, 16, *sizes), (20, 16 // groups, *kernel), (3, 20, *counts)
     arrays = [normal(*shape, seed=n) for n, shape in enumerate(shapes)]

@@ -77,6 +77,13 @@ class _Scheduler:
         if kernel.share is not None:
             self.extents[kernel.share.axis] = kernel.share.rows
         self.free = [axis for axis in kernel.axes if axis not in kernel.reduced]
+        # With only the innermost of these in a tile, its size does not change the order in which
+        # overlapping stores add up. Sizes follow the chunks, and so the number of threads.
+        self.serial = sorted(kernel.serial, key=lambda a: -a.extent)
+        if self.serial:
+            innermost = max(self.serial, key=lambda a: (a == kernel.lane, a.extent, a.number))
+            self.serial.append(self.serial.pop(self.serial.index(innermost)))
+        self.tileable = [axis for axis in self.free if axis not in self.serial[:-1]]
 
     def schedule(self) -> Schedule:
         kernel = self.kernel
@@ -106,9 +113,9 @@ class _Scheduler:
     def _product_tiles(self) -> Iterator[dict[Axis, int]]:
         yield {}
         most = self.registers - 2
-        for axis in self.free:
+        for axis in self.tileable:
             yield from ({axis: size} for size in self._tile_sizes(axis, most))
-        for first, second in itertools.combinations(self.free, 2):
+        for first, second in itertools.combinations(self.tileable, 2):
             for rows in self._tile_sizes(first, most // 2):
                 for columns in self._tile_sizes(second, most // rows):
                     tile = {first: rows, second: columns}
@@ -161,16 +168,16 @@ class _Scheduler:
         kernel = self.kernel
         if (across := self._transposed_axis()) is not None:
             return {across: min(self.lanes, across.extent)}
-        short = sorted(kernel.reduced or self.free, key=self._count)
+        short = sorted(kernel.reduced or self.tileable, key=self._count)
         tile: dict[Axis, int] = {}
         limit = MAX_UNROLL if len(kernel.operations) < 24 else 1
         for axis in short:
             small = self._count(axis) <= (limit if kernel.reduced else 3) and axis != kernel.lane
             if small and math.prod(tile.values()) * self._count(axis) <= limit:
                 tile[axis] = self._count(axis)
-        if not set(tile).issuperset(kernel.reduced) and self.free:
+        if not set(tile).issuperset(kernel.reduced) and self.tileable:
             # One accumulator would wait for its own last addition.
-            axis = min(self.free, key=lambda axis: (self._count(axis) < 2, self._stride(axis)))
+            axis = min(self.tileable, key=lambda axis: (self._count(axis) < 2, self._stride(axis)))
             tile[axis] = next((n for n in (4, 5, 3) if self._count(axis) % n == 0), 4)
         return tile
 
@@ -179,7 +186,7 @@ class _Scheduler:
         lane = self.kernel.lane
         for load in self.kernel.loads:
             if load.location.mentions(lane) and not load.location.is_contiguous(lane):
-                for axis in filter(load.location.is_contiguous, self.free):
+                for axis in filter(load.location.is_contiguous, self.tileable):
                     return axis
         return None
 
@@ -223,7 +230,7 @@ class _Scheduler:
         kernel = self.kernel
         owned = [axis for axis in looped if axis not in kernel.serial]
         owned.sort(key=self._stride, reverse=True)
-        serial = sorted((a for a in looped if a in kernel.serial), key=lambda a: -a.extent)
+        serial = [axis for axis in self.serial if axis in looped]
         if not kernel.factors or len(owned) > 5:
             return owned + serial
 
