@@ -18,6 +18,8 @@ from netrun.compiler.value import Value
 
 LARGE = 256 * 1024
 """Fewer elements are cheap to keep."""
+LARGE_TOGETHER = 12 * 1024 * 1024
+"""So is everything, if it is less than this in all."""
 MOST_SOURCES, MOST_STEPS = 2, 12
 
 
@@ -32,6 +34,8 @@ def recompute_for_gradients(function: Function) -> Function:
     early |= {x for x in values if isinstance(x.primitive, Max) and x.operands[0] in early}
     late = [value for value in values if value not in early]
     wanted = {x for value in late for x in value.operands if x in early and x.size >= LARGE}
+    if sum(_smallest_form(value).size for value in wanted) < LARGE_TOGETHER:
+        return function
     lasting = set(function.inputs)
     copies: dict[Value, Value] = {}
     again: dict[Value, Value] = {}

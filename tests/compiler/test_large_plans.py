@@ -32,6 +32,7 @@ def test_recomputing_and_regions_change_no_result(text, tmp_path, monkeypatch):
     monkeypatch.setenv("NETRUN_CACHE_DIR", str(tmp_path))
     for module in (recomputing, fusion):
         monkeypatch.setattr(module, "LARGE", 100)
+    monkeypatch.setattr(recomputing, "LARGE_TOGETHER", 0)
     monkeypatch.setattr(regions, "SMALLEST_FLOATS", 16)
     monkeypatch.setattr(regions, "saving", lambda members, *rest: len(members))
     monkeypatch.setattr(winograd, "SMALLEST_PRODUCT", 0)
@@ -109,8 +110,8 @@ def test_a_large_net_has_tasks_for_64_cores(batch, planes, size, plan):
 
 
 def test_of_each_convolution_only_one_blob_lasts_until_the_backward_pass(plan):
-    nests, _ = plan(residual(batch=64, planes=16, size=32), threads=2)
-    blob = 64 * 16 * 32 * 32
+    nests, _ = plan(residual(batch=256, planes=16, size=32), threads=2)
+    blob = 256 * 16 * 32 * 32
     # Three results and the sum of two, and two gradients at a time.
     assert lay_out_memory(nests, lambda buffer: buffer.size).size < 6.5 * blob
 
