@@ -51,7 +51,8 @@ class Cell:
         """Whether netrun itself reads it after the pass that computes it."""
         self.watched = False
         """Whether a script has looked at it."""
-        self.followers: tuple[weakref.ref[Follower], ...] = ()
+        self.followers: list[weakref.ref[Follower]] = []
+        """Changed only by single calls, since threads whose nets share weights all follow them."""
         self.leader = leader
         """The cell whose shape this one has."""
         self.source: Cell | None = None
@@ -194,12 +195,13 @@ class Cell:
             self._unsettle()
 
     def follow(self, follower: Follower) -> None:
-        if (reference := weakref.ref(follower)) not in self.followers:
+        if weakref.ref(follower) not in self.followers:
             self._unsettle()
-            self.followers = (*(x for x in self.followers if x() is not None), reference)
+            self.followers.append(weakref.ref(follower, self.followers.remove))
 
     def unfollow(self, follower: Follower) -> None:
-        self.followers = tuple(x for x in self.followers if x() not in (None, follower))
+        if weakref.ref(follower) in self.followers:
+            self.followers.remove(weakref.ref(follower))
 
     def resize(self, shape: Shape) -> None:
         """Change the shape. As in Caffe, the flat contents stay unless the storage must grow."""
@@ -229,7 +231,7 @@ class Cell:
         return self.mirror
 
     def _announce(self, writer: Follower | None) -> None:
-        for reference in self.followers:
+        for reference in self.followers[:]:
             follower = reference()
             if follower is not writer and follower is not None:
                 follower.before_write(self)
@@ -237,7 +239,7 @@ class Cell:
             self.owe(None)
 
     def _unsettle(self) -> None:
-        for reference in self.followers:
+        for reference in self.followers[:]:
             if (follower := reference()) is not None:
                 follower.unsettle()
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from netrun.backends.array import ArrayBackend
 from netrun.backends.base import Backend, Executable, Run
 from netrun.cell import Cell, collect
@@ -79,14 +81,14 @@ class Plan:
         """
         if not self.settled or observable is not self._observable:
             self._settle(observable)
-        self._saved, self._replays, device = {}, 0, self._device
+        spare, self._saved, self._replays, device = self._saved, {}, 0, self._device
         for cell in self._touched:
             if cell.mirror is not None:
                 cell.send_to(device)
         for cell in self._shared:
             cell.overwrite_on(device, self)
         for cell in self._overwritten:
-            self._save(cell, self._inputs[cell])
+            self._save(cell, self._inputs[cell], spare.pop(self._inputs[cell], None))
         assert self._latest.run is not None
         succeeded, self._refresh = self._latest.run(self._refresh), False
         if not succeeded:
@@ -217,10 +219,15 @@ class Plan:
         computed = {value: symbol for value, symbol in updated.items() if value.operands}
         return substitute([self._results[cell] for cell in cells], computed)
 
-    def _save(self, cell: Cell, symbol: Value) -> None:
+    def _save(self, cell: Cell, symbol: Value, spare: DeviceArray = None) -> None:
+        """Keep a copy for replays. A `spare` array from the run before has its pages already."""
         if symbol not in self._saved and symbol in self._latest.replay_inputs[cell]:
             array = cell.array_on(self._device)
-            self._saved[symbol] = array.copy() if self._device is None else self._device.copy(array)
+            if self._device is not None:
+                self._saved[symbol] = self._device.copy(array)
+            else:
+                self._saved[symbol] = np.empty_like(array) if spare is None else spare
+                self._saved[symbol][...] = array
 
     def _variant(self, delivered: tuple[Cell, ...]) -> _Variant:
         if delivered not in self._variants:
