@@ -127,7 +127,7 @@ class _Former:
 
     def _chunked(self, draft: _Draft) -> Iterator[Nest]:
         time = Axis(TIME, draft.count)
-        small = {b: self._one_chunk(b, draft.cuts[b], draft.count) for b in draft.local}
+        small = {b: self._one_chunk(b, draft) for b in draft.local}
         region = Region(time, frozenset(small.values()))
 
         def localised(access: Access) -> Access:
@@ -142,10 +142,16 @@ class _Former:
             lane = within if nest.lane == axis else nest.lane
             yield replace(moved.map_accesses(localised), stage=region, lane=lane)
 
-    def _one_chunk(self, buffer: Buffer, cut: _Cut | None, count: int) -> Buffer:
-        dimension = _whole_cuts(buffer).index(cut)
-        # With a size of 1, the sums on its two sides would merge, and add in another order.
-        rows = max(buffer.shape[dimension] // count, 1 + self._parts_sums(buffer, dimension))
+    def _one_chunk(self, buffer: Buffer, draft: _Draft) -> Buffer:
+        dimension = _whole_cuts(buffer).index(draft.cuts[buffer])
+        rows = buffer.shape[dimension] // draft.count
+        readers = (draft.members[nest] for nest in self._users[buffer])
+        # With no gap, the sums on the dimension's two sides would merge, and add in another order.
+        if any(
+            x.axis.extent == draft.count and _sums_across(x.nest, buffer, dimension)
+            for x in readers
+        ):
+            rows *= 2
         shape = (*buffer.shape[:dimension], rows, *buffer.shape[dimension + 1 :])
         small, layout = Buffer(shape, buffer.dtype), self._layouts[buffer]
         if layout != PLAIN and (span := layout.span(buffer.shape)):
@@ -153,13 +159,10 @@ class _Former:
             self._layouts[small] = Layout(math.prod(shape[first:last]), math.prod(shape[last:]))
         return small
 
-    def _parts_sums(self, buffer: Buffer, dimension: int) -> bool:
-        return any(
-            len(nest.reduced) > 1 and not nest.reduced.isdisjoint(axes_in(x.index[:dimension]))
-            for nest in self._users[buffer]
-            for x in nest.loads
-            if x.buffer is buffer
-        )
+
+def _sums_across(nest: Nest, buffer: Buffer, dimension: int) -> bool:
+    before = axes_in(*(load.index[:dimension] for load in nest.loads if load.buffer is buffer))
+    return len(nest.reduced) > 1 and not nest.reduced.isdisjoint(before)
 
 
 def _cut_of(access: Access, axis: Axis) -> _Cut | None:
