@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 
 from netrun.backends.base import Run
-from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, flatten, overlapping_axes
+from netrun.compiler.affine import (
+    Affine,
+    Axis,
+    Index,
+    Shape,
+    axes_in,
+    flatten,
+    overlapping_axes,
+    positions,
+)
 from netrun.compiler.batching import one_slice, stacked_operands
 from netrun.compiler.graph import Function, rewrite, walk
 from netrun.compiler.padding import make_padding_explicit
@@ -133,11 +142,11 @@ class ArrayBackend:
                 return self._contract(contraction, a, b, shape)
             case States(number, side), (stacks,):
                 return stacks[side][number]
-            case Gather(axis), (x, positions):
-                return xp.take_along_axis(x, positions, axis)
-            case Scatter(axis), (x, positions):
+            case Gather(axis), (x, places):
+                return xp.take_along_axis(x, places, axis)
+            case Scatter(axis), (x, places):
                 grid = list(xp.indices(x.shape))
-                grid[axis] = positions
+                grid[axis] = places
                 out = xp.zeros(shape, x.dtype)
                 xp.add.at(out, tuple(grid), x)
                 return out
@@ -198,7 +207,7 @@ class ArrayBackend:
         columns, depth = sorted(out & right - left), sorted((left | right) - out)
 
         def matrices(x: Array, index: Index, *groups: list[Axis]) -> Array:
-            sizes = [math.prod(axis.extent for axis in group) for group in groups]
+            sizes = list(map(positions, groups))
             unfolded = self._view(x, index, [axis for group in groups for axis in group])
             return self.xp.ascontiguousarray(unfolded.reshape(sizes))
 

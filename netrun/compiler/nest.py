@@ -92,6 +92,10 @@ class Recurrence:
     time: Axis
     reverse: bool
 
+    @property
+    def times(self) -> range:
+        return range(self.time.extent)[:: -1 if self.reverse else 1]
+
 
 @dataclass(frozen=True, eq=False)
 class Region:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 
-from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, positions
 from netrun.compiler.primitives import Contract
 from netrun.compiler.value import Value, node, view
 
@@ -34,7 +33,7 @@ def gather_in_place_of_scatter(value: Value) -> Value:
         axis = max(free, key=lambda a: a.extent)
         changes[axis] = Affine.of(Axis(axis.number, size)) - entry.without(axis)
         extra_work *= size / axis.extent
-    depth = math.prod(a.extent for a in set(axes_in(left, right)).difference(axes_in(out)))
+    depth = positions(set(axes_in(left, right)).difference(axes_in(out)))
     # With few terms to a sum, the first form spends its time on loads and stores.
     if not changes or extra_work > MAX_EXTRA_WORK + 8 / depth or set(changes) & set(axes_in(right)):
         return value

@@ -102,7 +102,7 @@ def use_winograd(value: Value, steady: Container[Value] = ()) -> Value:
     if not isinstance(value.primitive, Contract):
         return value
     indexes = (value.primitive.left, value.primitive.right, value.primitive.out)
-    direct = math.prod(axis.extent for axis in axes_in(*indexes))
+    direct = positions(axes_in(*indexes))
     if direct < SMALLEST_PRODUCT:
         return value
     parts = list(map(_Part, indexes, (x.shape for x in (*value.operands, value))))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from netrun.cell import Cell, Shape
 from netrun.compiler import Value
-from netrun.compiler.affine import axes_in
+from netrun.compiler.affine import axes_in, positions
 from netrun.compiler.graph import simplify, walk
 from netrun.compiler.primitives import Contract, Map, Max, Scatter, Sum
 from netrun.inspection.nets import assemble
@@ -101,7 +101,7 @@ def _products(value: Value) -> int:
     op = value.primitive
     if not isinstance(op, Contract):
         return 0
-    return math.prod(axis.extent for axis in axes_in(op.left, op.right, op.out))
+    return positions(axes_in(op.left, op.right, op.out))
 
 
 def _other_operations(value: Value) -> int:

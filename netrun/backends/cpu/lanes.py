@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from netrun.backends.cpu.layout import PLAIN, Layout, round_up
-from netrun.compiler.affine import Affine, Axis, Shape, axes_in, flatten
+from netrun.compiler.affine import Affine, Axis, Shape, axes_in, flatten, positions
 from netrun.compiler.nest import PICKED, Access, Buffer, Nest, Recurrence
 
 COPY_CYCLES = 5.0
@@ -168,14 +168,14 @@ def _contiguous_layouts(access: Access, lane: Axis, lanes: int) -> list[Layout]:
 
 
 def _cycles(nest: Nest, lane: Axis | None, wants: dict[Access, Layout], lanes: int) -> float:
-    positions = math.prod(axis.extent for axis in nest.axes)
+    count = positions(nest.axes)
     if isinstance(nest.stage, Recurrence):
-        positions *= nest.stage.time.extent
+        count *= nest.stage.time.extent
     run = 1 if lane is None else _run_length(nest, lane, wants)
-    vectors = positions / run * round_up(run, lanes) / lanes
-    depth = math.prod(axis.extent for axis in nest.reduced)
+    vectors = count / run * round_up(run, lanes) / lanes
+    depth = positions(nest.reduced)
     sums_lanes = lane in nest.reduced
-    results = (positions if sums_lanes else vectors) / depth
+    results = (count if sums_lanes else vectors) / depth
     picks_by_lane = lane is not None and _picks_by_lane(nest, lane)
 
     def moves(access: Access) -> bool:

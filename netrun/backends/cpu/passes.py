@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 from netrun.backends.cpu.lanes import choose_lanes
@@ -10,6 +9,7 @@ from netrun.backends.cpu.layout import PLAIN
 from netrun.backends.cpu.regions import form_regions
 from netrun.backends.cpu.relayout import Layouts, apply_layouts
 from netrun.backends.cpu.splitting import split_sum
+from netrun.compiler.affine import positions
 from netrun.compiler.factors import FactorGatherer
 from netrun.compiler.fusion import fuse
 from netrun.compiler.graph import Function, merger
@@ -56,7 +56,7 @@ def plan_nests(function: Function, lanes: int, threads: int) -> tuple[list[Nest]
 def _keeps_its_vectors(layouts: Layouts, lanes: int, host: Nest, guest: Nest) -> bool:
     """Whether `guest` is as well off with the lanes of `host` as with its own."""
     if host.lane in host.reduced and not guest.totals:
-        return math.prod(axis.extent for axis in guest.axes) <= FEW_RESULTS
+        return positions(guest.axes) <= FEW_RESULTS
     if host.lane is None:
         return guest.lane is None
     if host.lane in host.reduced and "argmax" in guest.totals:

@@ -85,7 +85,7 @@ def _compile(function: Function, target: Target, threads: int) -> Program:
     for stage, group in itertools.groupby(nests, lambda nest: nest.stage):
         body, times = list(group), range(1)
         if isinstance(stage, Recurrence):
-            times = range(stage.time.extent)[:: -1 if stage.reverse else 1]
+            times = stage.times
         is_chained = isinstance(stage, Region) or body[0] in shares
         sections.append(Section(list(map(launch, body)), times, stage == "setup", is_chained))
     objects = {name: code for name, _, code in compiled.values()}

@@ -45,11 +45,10 @@ def split_sum(nest: Nest, layouts: Layouts, lanes: int) -> Iterator[Nest]:
             index = (number, *store.access.index)
             piece = _part(nest, axis, number * length, size, index, partial)
             is_too_long = not rest and positions(piece.reduced) > 4 * SHORTEST_PRODUCT
-            yield from (
-                split_sum(piece, layouts, lanes)
-                if is_too_long and piece.totals == ["dot"]
-                else [piece]
-            )
+            if is_too_long and piece.totals == ["dot"]:
+                yield from split_sum(piece, layouts, lanes)
+            else:
+                yield piece
     yield _sum_of_parts(partial, target, layouts[target], lanes)
 
 

@@ -100,7 +100,7 @@ class CudaExecutable:
         if isinstance(stage, Recurrence):
             if (streams := _persistent_streams(nests)) and self._is_unguarded(nests):
                 return Section([generate_persistent(nests, streams)], times, is_setup=False)
-            times = range(stage.time.extent)[:: -1 if stage.reverse else 1]
+            times = stage.times
         return Section(list(map(self._launch, nests)), times, is_setup=stage == "setup")
 
     def _is_unguarded(self, nests: Sequence[Nest]) -> bool:
