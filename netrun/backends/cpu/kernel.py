@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from netrun.backends.cpu.layout import PLAIN, Layout, Location
+from netrun.backends.cpu.layout import Layout, Location
 from netrun.compiler.affine import Affine, Axis, axes_in
 from netrun.compiler.nest import Access, Buffer, Inside, Nest, Region, Total
 from netrun.compiler.primitives import Constant, DType, Iota, Map
@@ -101,7 +101,7 @@ def make_kernel(
         sizes = zip(access.index, access.shape, strict=True)
         # Generated code has no other bounds checks than these guards.
         guards = tuple(Inside(entry, size) for entry, size in sizes if not entry.fits(size))
-        whole_blocks = layout != PLAIN and _fills_blocks(location, nest.lane, lanes)
+        whole_blocks = layout.is_cut and _fills_blocks(location, nest.lane, lanes)
         return Address(
             buffers.index(access.buffer),
             location,

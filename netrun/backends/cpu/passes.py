@@ -9,6 +9,7 @@ from netrun.backends.cpu.layout import PLAIN
 from netrun.backends.cpu.regions import form_regions
 from netrun.backends.cpu.relayout import Layouts, apply_layouts
 from netrun.backends.cpu.splitting import split_sum
+from netrun.backends.cpu.staggering import staggered_layouts
 from netrun.compiler.affine import positions
 from netrun.compiler.factors import FactorGatherer
 from netrun.compiler.fusion import fuse
@@ -50,7 +51,9 @@ def plan_nests(function: Function, lanes: int, threads: int) -> tuple[list[Nest]
     nests = read_from_copies(nests, partial(_lie_alike, layouts))
     nests = write_through(nests, program.state, lambda buffer: layouts[buffer] == PLAIN)
     nests = keep_one_step(nests, partial(_one_step, layouts))
-    return form_regions(nests, layouts, lanes, threads), layouts
+    nests = form_regions(nests, layouts, lanes, threads)
+    layouts.update(staggered_layouts(nests, layouts, lanes))
+    return nests, layouts
 
 
 def _keeps_its_vectors(layouts: Layouts, lanes: int, host: Nest, guest: Nest) -> bool:
