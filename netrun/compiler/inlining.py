@@ -19,6 +19,7 @@ from netrun.compiler.primitives import (
     View,
 )
 from netrun.compiler.scalar_ops import SCALAR_OPS
+from netrun.compiler.thinning import skips_elements
 from netrun.compiler.value import Value
 
 MAX_DEPTH = 48
@@ -92,8 +93,10 @@ def _read_from_memory(value: Value) -> list[Value]:
 
 
 def _viewed(value: Value) -> Value:
-    """Return the Value that `value` is a view of, with no padding."""
+    """Return the Value that `value` is a view of, with no padding and no elements skipped."""
     while (index := view_index(value)) is not None and fits(index, value.operands[0].shape):
+        if skips_elements(value):
+            break
         value = value.operands[0]
     return value.operands[0] if is_alias(value) else value
 

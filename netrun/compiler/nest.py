@@ -148,6 +148,13 @@ class Nest:
         return [term.what.kind for term in self.terms if isinstance(term.what, Total)]
 
     @cached_property
+    def factors(self) -> list[Access]:
+        """The two operands, if the nest is a contraction."""
+        products = (term for term in self.terms if term.what == Total("dot"))
+        operands = (self.terms[n].what for term in products for n in term.arguments)
+        return [operand for operand in operands if isinstance(operand, Access)]
+
+    @cached_property
     def serial(self) -> frozenset[Axis]:
         """The axes, other than reduced ones, whose positions may store to the same element."""
         index = self.stores[0].access.index

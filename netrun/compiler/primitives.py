@@ -97,6 +97,10 @@ class Contract:
     right: Index
     out: Index
 
+    @property
+    def indexes(self) -> tuple[Index, Index, Index]:
+        return self.left, self.right, self.out
+
 
 @dataclass(frozen=True)
 class Gather:

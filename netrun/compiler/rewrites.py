@@ -5,10 +5,23 @@ from __future__ import annotations
 from collections import Counter
 
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, positions
-from netrun.compiler.primitives import Contract
+from netrun.compiler.ops import sqrt
+from netrun.compiler.primitives import Constant, Contract, Map
 from netrun.compiler.value import Value, node, view
 
 MAX_EXTRA_WORK = 1.2
+
+
+def roots_in_place_of_powers(value: Value) -> Value:
+    """Two square roots cost a third of a logarithm and an exponential."""
+    if value.primitive != Map("power"):
+        return value
+    x, exponent = value.operands[0], value.operands[1].primitive
+    if not isinstance(exponent, Constant):
+        return value
+    root = sqrt(x)
+    result = {0.25: sqrt(root), 0.5: root, 0.75: root * sqrt(root)}.get(abs(exponent.number))
+    return value if result is None else result if exponent.number > 0 else 1 / result
 
 
 def gather_in_place_of_scatter(value: Value) -> Value:

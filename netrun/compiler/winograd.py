@@ -19,6 +19,7 @@ from functools import partial
 from typing import NamedTuple
 
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, positions
+from netrun.compiler.phases import in_phases
 from netrun.compiler.primitives import Contract, Matrix, Transform
 from netrun.compiler.value import Value, node, view
 
@@ -101,15 +102,22 @@ class _Part(NamedTuple):
 def use_winograd(value: Value, steady: Container[Value] = ()) -> Value:
     if not isinstance(value.primitive, Contract):
         return value
-    indexes = (value.primitive.left, value.primitive.right, value.primitive.out)
-    direct = positions(axes_in(*indexes))
+    direct = positions(axes_in(*value.primitive.indexes))
     if direct < SMALLEST_PRODUCT:
         return value
-    parts = list(map(_Part, indexes, (x.shape for x in (*value.operands, value))))
+    seen = [x in steady for x in (*value.operands, value)]
+    product, placement = in_phases(value)
+    faster = _if_cheaper(product, direct, seen)
+    return value if faster is None else node(placement, (faster,), value.shape)
+
+
+def _if_cheaper(value: Value, direct: int, steady: Sequence[bool]) -> Value | None:
+    assert isinstance(value.primitive, Contract)
+    parts = list(map(_Part, value.primitive.indexes, (x.shape for x in (*value.operands, value))))
     for roles in itertools.permutations(_Role):
         cast = dict(zip(roles, parts, strict=True))
         if found := list(_slides(*(cast[role] for role in _Role))):
-            is_steady = (*value.operands, value)[roles.index(_Role.FILTER)] in steady
+            is_steady = steady[roles.index(_Role.FILTER)]
             cost = partial(
                 _cost, parts=cast, filter_cost=READING_COST if is_steady else FILTER_COST
             )
@@ -118,7 +126,7 @@ def use_winograd(value: Value, steady: Container[Value] = ()) -> Value:
                 cast[_Role.FILTER].shape
             ):
                 return _transformed(value, parts, roles, best)
-    return value
+    return None
 
 
 def _slides(signal: _Part, filter_: _Part, response: _Part) -> Iterator[_Slide]:

@@ -138,8 +138,7 @@ class Memory:
 
     def prefetch(self, address: Address, point: Point) -> None:
         if address.picked is None:
-            pointer = self._pointer(address, point, None)
-            self.asm.once(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)")
+            self.asm.prefetch(self._pointer(address, point, None))
 
     def _read(self, address: Address, instruction: str) -> str:
         if address.argument in self._written:

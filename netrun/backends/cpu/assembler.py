@@ -49,8 +49,9 @@ class Assembler:
             name = self._known[instruction] = self.fresh(instruction)
         return name
 
-    def once(self, instruction: str) -> None:
-        """Emit an instruction that gives no result, unless the same one has already run."""
+    def prefetch(self, pointer: str) -> None:
+        """Ask for a line, unless that has been done. Any address is harmless."""
+        instruction = f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)"
         if instruction not in self._known:
             self._known[instruction] = ""
             self.do(instruction)

@@ -8,7 +8,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from netrun.backends.cpu.addressing import GLOBALS, Memory, Point, Span
 from netrun.backends.cpu.assembler import Assembler, Vector
+from netrun.backends.cpu.fetching import Fetcher
 from netrun.backends.cpu.kernel import Address, Kernel
+from netrun.backends.cpu.lanes import CLASHING_STRIDE
+from netrun.backends.cpu.layout import LINE_FLOATS
 from netrun.backends.cpu.schedule import Loop, Schedule
 from netrun.backends.cpu.vector_math import apply, is_nan, less, multiply_add
 from netrun.compiler.affine import Axis
@@ -31,6 +34,7 @@ class _Generator:
     def __init__(self, asm: Assembler, kernel: Kernel, schedule: Schedule) -> None:
         self.asm, self.kernel, self.schedule = asm, kernel, schedule
         self.memory = Memory(asm, kernel)
+        self.fetcher = Fetcher(asm, kernel) if kernel.runs_errands else None
 
     def run(self) -> None:
         schedule = self.schedule
@@ -125,7 +129,7 @@ class _Generator:
                 Vector(asm, asm.fresh(f"load {v.type}, ptr {v.name}"), v.dtype) for v in variables
             ]
 
-        for inner in self._loops(self.schedule.reduction, spans) if starts else ():
+        for inner in self._reduction_loops(spans) if starts else ():
             self._prefetch_next_tile(inner, results[0])
             for offsets, variables in zip(results, slots, strict=True):
                 running = {number: read(variables[number]) for number in starts}
@@ -146,6 +150,16 @@ class _Generator:
                 terms[number] = total
         return known
 
+    def _reduction_loops(self, spans: Spans) -> Iterator[Spans]:
+        loops = self.schedule.reduction
+        for outer in self._loops(loops[:-1], spans):
+            if self.fetcher:
+                self.fetcher.move_on()
+            for inner in self._loops(loops[-1:], outer):
+                if self.fetcher:
+                    self.fetcher.fetch()
+                yield inner
+
     def _prefetch_next_tile(self, spans: Spans, unrolled: Collection[Axis]) -> None:
         """Ask for one line of a scalar factor, whose jumps the processor does not foresee."""
         kernel, asm = self.kernel, self.asm
@@ -161,15 +175,20 @@ class _Generator:
             (axis,) = rows
             start, length, _ = spans[axis]
             sums = [loop.axis for loop in self.schedule.reduction[-1:]]
+            behind = {}
             if location.is_contiguous(axis):
                 ahead = str(2 * length - 1)
             elif sums and location.is_contiguous(sums[0]):
                 # A line lasts for 16 steps of the sum, so each step can ask for another row's.
-                ahead = asm.add(asm.pure(f"and i64 {spans[sums[0]].start}, 15"), length)
+                turn = asm.pure(f"and i64 {spans[sums[0]].start}, {7 if length <= 8 else 15}")
+                ahead = asm.add(turn, length)
+                # Rows that lie whole pages apart share a cache set with the lines now in use.
+                if location.linear.coefficient(axis) % CLASHING_STRIDE == 0:
+                    behind = {sums[0]: -LINE_FLOATS}
             else:
                 continue
             self.memory.prefetch(
-                address, Point({**spans, axis: Span(asm.add(start, ahead), 1, 1)}, {})
+                address, Point({**spans, axis: Span(asm.add(start, ahead), 1, 1)}, behind)
             )
 
     def _variable(self, start: Vector) -> Vector:

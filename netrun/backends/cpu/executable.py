@@ -99,8 +99,12 @@ class BoundExecutable:
     def _steps(self, section: Section, address: Callable[[Place, int], int]) -> list[Step]:
         def steps(thread: int) -> list[Step]:
             body = []
-            for kernel, tasks, buffers, flag in section.launches:
-                table, _ = self._table([address(place, thread) for place in buffers])
+            for kernel, tasks, buffers, flag, errands in section.launches:
+                pointers = [address(place, thread) for place in buffers]
+                if errands:
+                    rows = [x._replace(start=address(at, 0) + x.start) for at, x in errands]
+                    pointers.append(self._table(rows)[0])
+                table, _ = self._table(pointers)
                 code = self._executable.library.addresses[kernel]
                 body.append(Step(code, table, tasks, 0, address(flag, 0) if flag else 0))
             return [step._replace(time=time) for time in section.times for step in body]
@@ -114,8 +118,8 @@ class BoundExecutable:
         chain = jit.load_for_good("chain", chain_module, self._backend.target)
         return [Step(chain, self._table(bounds)[0], section.launches[0].tasks, 0, 0)]
 
-    def _table(self, words: Sequence[int] | Sequence[Step]) -> tuple[int, int]:
+    def _table(self, words: Sequence[int] | Sequence[tuple[int, ...]]) -> tuple[int, int]:
         """Put words into memory that lasts until the next link, and return its start and end."""
-        table = np.array(words, np.uint64)
+        table = np.array(words, np.int64)
         self._tables.append(table)
         return table.ctypes.data, table.ctypes.data + table.nbytes

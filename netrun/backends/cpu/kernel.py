@@ -54,6 +54,8 @@ class Kernel:
     share: Share | None
     is_chunk: bool
     """Whether it is part of a Region. Each task is then one chunk."""
+    runs_errands: bool = False
+    """Whether it has one more argument: a table of what to prefetch."""
 
     @cached_property
     def loads(self) -> list[Address]:

@@ -125,13 +125,15 @@ def choices(nest: Nest, lanes: int) -> Iterator[Choice]:
         ):
             continue
         options = {access: _contiguous_layouts(access, lane, lanes) for access in nest.accesses}
-        # Where the last dimension will do either way: all plain, only the caller's, or all cut.
+        # Where the last dimension will do either way, these are plain: all, the caller's, none,
+        # or the result.
         flavours = [
             {a: o[0] for a, o in options.items() if o},
             {a: o[-1 if a.buffer.argument is None else 0] for a, o in options.items() if o},
             {a: o[-1] for a, o in options.items() if o},
+            {a: o[-1 if a in nest.loads else 0] for a, o in options.items() if o},
         ]
-        for number, wants in enumerate(flavours[: 3 if "dot" in nest.totals else 2]):
+        for number, wants in enumerate(flavours[: 4 if "dot" in nest.totals else 2]):
             if wants not in flavours[:number]:
                 cycles = _cycles(nest, lane, wants, lanes)
                 yield Choice(lane, wants | dict(_packed_columns(nest, wants)), cycles)

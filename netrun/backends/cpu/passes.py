@@ -7,7 +7,7 @@ from functools import partial
 from netrun.backends.cpu.lanes import choose_lanes
 from netrun.backends.cpu.layout import PLAIN
 from netrun.backends.cpu.regions import form_regions
-from netrun.backends.cpu.relayout import Layouts, apply_layouts
+from netrun.backends.cpu.relayout import Layouts, apply_layouts, uncut_stacks
 from netrun.backends.cpu.splitting import split_sum
 from netrun.backends.cpu.staggering import staggered_layouts
 from netrun.compiler.affine import positions
@@ -19,7 +19,7 @@ from netrun.compiler.lowering import lower
 from netrun.compiler.nest import Buffer, Nest
 from netrun.compiler.padding import make_padding_explicit
 from netrun.compiler.recomputing import recompute_for_gradients
-from netrun.compiler.rewrites import gather_in_place_of_scatter
+from netrun.compiler.rewrites import gather_in_place_of_scatter, roots_in_place_of_powers
 from netrun.compiler.stages import (
     hoist_steady_work,
     keep_one_step,
@@ -27,6 +27,7 @@ from netrun.compiler.stages import (
     steady_buffers,
     write_through,
 )
+from netrun.compiler.thinning import thin_strided_products
 from netrun.compiler.winograd import use_winograd
 
 FEW_RESULTS = 32
@@ -34,7 +35,8 @@ FEW_RESULTS = 32
 
 
 def plan_nests(function: Function, lanes: int, threads: int) -> tuple[list[Nest], Layouts]:
-    function = function.rewritten(
+    function = thin_strided_products(function).rewritten(
+        roots_in_place_of_powers,
         FactorGatherer(),
         fold_lookups,
         gather_in_place_of_scatter,
@@ -51,6 +53,7 @@ def plan_nests(function: Function, lanes: int, threads: int) -> tuple[list[Nest]
     nests = read_from_copies(nests, partial(_lie_alike, layouts))
     nests = write_through(nests, program.state, lambda buffer: layouts[buffer] == PLAIN)
     nests = keep_one_step(nests, partial(_one_step, layouts))
+    layouts.update(dict.fromkeys(uncut_stacks(nests, layouts, lanes), PLAIN))
     nests = form_regions(nests, layouts, lanes, threads)
     layouts.update(staggered_layouts(nests, layouts, lanes))
     return nests, layouts

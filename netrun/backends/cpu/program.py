@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from netrun.backends.cpu import cache, jit
 from netrun.backends.cpu.codegen import generate
+from netrun.backends.cpu.errands import plan_errands
+from netrun.backends.cpu.fetching import Stretch, as_stretches
 from netrun.backends.cpu.kernel import Kernel, make_kernel
 from netrun.backends.cpu.layout import round_up
 from netrun.backends.cpu.passes import plan_nests
-from netrun.backends.cpu.schedule import make_schedule
+from netrun.backends.cpu.schedule import Turns, make_schedule
 from netrun.backends.cpu.streams import share_streams
 from netrun.backends.cpu.target import Target
 from netrun.compiler.graph import Function
 from netrun.compiler.nest import Buffer, Nest, Recurrence, Region
-from netrun.compiler.stages import lay_out_memory
+from netrun.compiler.stages import lay_out_memory, plan_memory
 from netrun.memory import CACHE_LINE
+
+PAGE, STAGGER = 4096, 5 * CACHE_LINE
+"""Buffers that start at the same place in a page would compete for the same cache sets."""
 
 
 class Place(NamedTuple):
@@ -27,11 +33,19 @@ class Place(NamedTuple):
     """The bytes from one thread's copy to the next."""
 
 
+class _Compiled(NamedTuple):
+    name: str
+    tasks: int
+    turns: Turns
+    code: bytes
+
+
 class Launch(NamedTuple):
     kernel: str
     tasks: int
     buffers: list[Place]
     flag: Place | None
+    errands: list[tuple[Place, Stretch]]
 
 
 class Section(NamedTuple):
@@ -60,26 +74,33 @@ def _compile(function: Function, target: Target, threads: int) -> Program:
     lanes = target.lanes
     nests, layouts = plan_nests(function, lanes, threads)
     shares = share_streams(nests, lanes, threads)
+    errands = plan_errands(nests, layouts, lanes)
     local = {b for nest in nests if isinstance(nest.stage, Region) for b in nest.stage.local}
 
     def size(buffer: Buffer) -> int:
-        return round_up(4 * layouts[buffer].floats(buffer.size, lanes), CACHE_LINE)
+        exact = 4 * layouts[buffer].floats(buffer.size, lanes)
+        return round_up(exact, CACHE_LINE) if exact < PAGE else round_up(exact, PAGE) + STAGGER
 
-    memory = lay_out_memory(nests, lambda b: size(b) * (threads if b in local else 1))
-    places = {b: Place("arena", at, size(b) * (b in local)) for b, at in memory.offsets.items()}
+    memory = lay_out_memory(nests, lambda b: 0 if b in local else size(b))
+    # Each thread has a zone of its own, whose lines never have to come from another's cache.
+    offsets, zone = plan_memory(nests, {b: size(b) for b in memory.offsets if b in local})
+    places = {b: Place("arena", at) for b, at in memory.offsets.items()}
+    places |= {b: Place("arena", memory.size + at, zone) for b, at in offsets.items()}
     places |= {buffer: Place("kept", number) for number, buffer in enumerate(memory.kept)}
-    compiled: dict[Kernel, tuple[str, int, bytes]] = {}
+    compiled: dict[Kernel, _Compiled] = {}
 
     def place(buffer: Buffer) -> Place:
         return places[buffer] if buffer.argument is None else Place("argument", buffer.argument)
 
     def launch(nest: Nest) -> Launch:
         kernel, buffers = make_kernel(nest, layouts, lanes, shares.get(nest))
+        kernel = replace(kernel, runs_errands=nest in errands)
         if (found := compiled.get(kernel)) is None:
             found = compiled[kernel] = _compile_kernel(kernel, target)
         flag = place(nest.stores[0].access.buffer) if nest.halts else None
-        tasks = nest.stage.time.extent if isinstance(nest.stage, Region) else found[1]
-        return Launch(found[0], tasks, list(map(place, buffers)), flag)
+        tasks = nest.stage.time.extent if isinstance(nest.stage, Region) else found.tasks
+        own = [(place(b), x) for b, x in as_stretches(errands.get(nest, []), found.turns)]
+        return Launch(found.name, tasks, list(map(place, buffers)), flag, own)
 
     sections = []
     for stage, group in itertools.groupby(nests, lambda nest: nest.stage):
@@ -88,17 +109,18 @@ def _compile(function: Function, target: Target, threads: int) -> Program:
             times = stage.times
         is_chained = isinstance(stage, Region) or body[0] in shares
         sections.append(Section(list(map(launch, body)), times, stage == "setup", is_chained))
-    objects = {name: code for name, _, code in compiled.values()}
-    return Program(sections, objects, memory.size, list(memory.kept.values()))
+    objects = {kernel.name: kernel.code for kernel in compiled.values()}
+    return Program(sections, objects, memory.size + threads * zone, list(memory.kept.values()))
 
 
-def _compile_kernel(kernel: Kernel, target: Target) -> tuple[str, int, bytes]:
-    """Return a kernel's name, its number of tasks and its object code."""
+def _compile_kernel(kernel: Kernel, target: Target) -> _Compiled:
     name = cache.name_for(f"{target} {kernel}")
 
-    def make() -> tuple[str, int, bytes]:
+    def make() -> _Compiled:
         schedule = make_schedule(kernel, target)
         module = generate(name, kernel, schedule, target.lanes)
-        return name, schedule.task_count, jit.compile_module(module, target)
+        return _Compiled(
+            name, schedule.task_count, schedule.turns, jit.compile_module(module, target)
+        )
 
     return cache.remembered(name, make)

@@ -86,10 +86,10 @@ class _Former:
                 break
             is_free = not any(map(nest.conflicts_with, after))
             if is_free and not _large_buffers(nest).isdisjoint(draft.cuts):
-                larger = (self._joined(draft, nest, own) for own in _free_axes(nest))
-                best = max(larger, key=lambda x: x.saving, default=draft)
+                best = self._best_with(draft, nest, _feeders(nest, before, draft))
                 if best.saving > draft.saving:
                     draft, misses = best, 0
+                    before = [other for other in before if other not in draft.members]
                     continue
             misses += 1
             may_lead = is_free and not any(map(nest.conflicts_with, draft.members))
@@ -99,6 +99,17 @@ class _Former:
             if any(map(nest.conflicts_with, needed)):
                 needed.append(nest)
         return draft, [nest for nest in before if nest in needed]
+
+    def _best_with(self, draft: _Draft, nest: Nest, feeders: list[Nest]) -> _Draft:
+        """Try each way to add the nest, alone or after one of the nests that prepare for it."""
+        starts = [self._joined(draft, x, axis) for x in feeders for axis in _free_axes(x)]
+        best = draft
+        for start in (draft, *(x for x in starts if x is not draft)):
+            for axis in _free_axes(nest):
+                larger = self._joined(start, nest, axis)
+                if nest in larger.members and larger.saving > best.saving:
+                    best = larger
+        return best
 
     def _joined(self, draft: _Draft, nest: Nest, axis: Axis) -> _Draft:
         """Return the draft with one more member, or as it is if the chunks would not be apart."""
@@ -158,6 +169,16 @@ class _Former:
             first, last = span
             self._layouts[small] = Layout(math.prod(shape[first:last]), math.prod(shape[last:]))
         return small
+
+
+def _feeders(nest: Nest, before: list[Nest], draft: _Draft) -> list[Nest]:
+    """Return those of `before` that fill large buffers for the nest, and could wait until then."""
+    return [
+        other
+        for n, other in enumerate(before)
+        if not other.writes.isdisjoint(_large_buffers(nest))
+        and not any(map(other.conflicts_with, [*before[n + 1 :], *draft.members]))
+    ]
 
 
 def _sums_across(nest: Nest, buffer: Buffer, dimension: int) -> bool:

@@ -36,6 +36,16 @@ def apply_layouts(
     return copier.nests, layouts
 
 
+def uncut_stacks(nests: Sequence[Nest], layouts: Layouts, lanes: int) -> set[Buffer]:
+    """Return the stacks of recurrences whose last dimension is cut for no product's sake.
+
+    In C order their vectors are the same, but a step lies in one piece and not one for each block.
+    """
+    stacks = {b for nest in nests if isinstance(nest.stage, Recurrence) for b in nest.buffers}
+    factors = {load.buffer for nest in nests for load in nest.factors}
+    return {b for b in stacks - factors if layouts[b].stride == 1 and layouts[b].size % lanes == 0}
+
+
 def _can_store(nest: Nest, choice: Choice, layouts: Layouts) -> bool:
     stores = [store.access for store in nest.stores if store.access in choice.wants]
     return all(choice.wants[access] == layouts[access.buffer] for access in stores)

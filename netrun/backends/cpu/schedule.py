@@ -24,8 +24,9 @@ PARALLEL_CYCLES = 12_000
 ENOUGH_TASKS = 256
 CACHES = ((32 * 1024, 32), (512 * 1024, 12))
 """Bytes that L1 and L2 can be relied on to hold, and bytes a cycle that refill them."""
-DISTANT_BYTES = 512 * 1024
-UNCACHED_BYTES, FETCH_CYCLES = 8 * 1024 * 1024, 60
+DISTANT_BYTES, SHARED_BYTES = 512 * 1024, 128 * 1024
+"""From what size on an operand is prefetched: in a chunk, and where other cores may hold it."""
+UNCACHED_BYTES, FETCH_CYCLES = 1024 * 1024, 60
 MAX_UNROLL = 9
 
 Spans = Mapping[Axis, int]
@@ -35,6 +36,13 @@ Spans = Mapping[Axis, int]
 class Loop(NamedTuple):
     axis: Axis
     step: int
+
+
+class Turns(NamedTuple):
+    """How often the body of the innermost reduction loop runs."""
+
+    in_a_task: int
+    in_a_row: int
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,13 @@ class Schedule:
     @property
     def task_count(self) -> int:
         return math.prod(math.ceil(self.extents[axis] / step) for axis, step in self.tasks)
+
+    @property
+    def turns(self) -> Turns:
+        steps = dict([*self.tasks, *self.outer, *self.reduction])
+        counts = {axis: math.ceil(self.extents[axis] / step) for axis, step in steps.items()}
+        in_a_row = counts[self.reduction[-1].axis] if self.reduction else 1
+        return Turns(math.prod(counts.values()) // self.task_count, in_a_row)
 
 
 def make_schedule(kernel: Kernel, target: Target) -> Schedule:
@@ -101,7 +116,8 @@ class _Scheduler:
 
     def _is_distant(self, load: Address) -> bool:
         new_each_step = any(axis.number == TIME for axis in load.location.linear.axes)
-        return new_each_step or self._bytes(load, self.whole) > DISTANT_BYTES
+        least = DISTANT_BYTES if self.kernel.is_chunk else SHARED_BYTES
+        return new_each_step or self._bytes(load, self.whole) > least
 
     def _count(self, axis: Axis, step: int | None = None) -> int:
         return math.ceil(self.extents[axis] / (step or self.units[axis]))
@@ -168,6 +184,14 @@ class _Scheduler:
         kernel = self.kernel
         if (across := self._transposed_axis()) is not None:
             return {across: min(self.lanes, across.extent)}
+        lane = kernel.lane
+        if (
+            kernel.serial
+            and lane not in (None, *kernel.serial)
+            and self._stride(lane) == self.lanes
+        ):
+            # The serial loops run inside, and would take only part of each line that they pass.
+            return {lane: 4}
         short = sorted(kernel.reduced or self.tileable, key=self._count)
         tile: dict[Axis, int] = {}
         limit = MAX_UNROLL if len(kernel.operations) < 24 else 1

@@ -45,7 +45,9 @@ def _slab(accesses: Sequence[Access]) -> int:
     first = accesses[0]
     if len(accesses) <= FEW_SLABS or any(x.shape != first.shape for x in accesses):
         return 0
-    differing = [n for n, entry in enumerate(first.index) if any(x.index[n] != entry for x in accesses)]
+    differing = [
+        n for n, entry in enumerate(first.index) if any(x.index[n] != entry for x in accesses)
+    ]
     depth = max(differing, default=-1) + 1
     is_named = depth and not any(entry.terms for entry in first.index[:depth])
     return math.prod(first.shape[depth:]) if is_named else 0

@@ -23,6 +23,8 @@ LN2_LOW = math.log(2) - LN2_HIGH
 ROUNDER = 1.5 * 2**23
 MANTISSA_BITS, EXPONENT_BIAS = 23, 127
 SQRT_HALF_BITS = 0x3F3504F3
+EXPM1 = (1, 0.5, 0.16666543, 0.0416662822, 0.00836657743, 0.00139464365)
+"""(exp(r) - 1) / r, fitted for the least greatest error (2e-8) where |r| <= ln(2) / 2."""
 
 
 def apply(op: str, *operands: Operand, dtype: DType | None = None) -> Vector:
@@ -76,41 +78,43 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return total
 
 
-def _power_of_two(exponent: Vector) -> Vector:
-    return _bits(_shift(apply("add", exponent, EXPONENT_BIAS), "shl", MANTISSA_BITS), FLOAT)
+def _exp_parts(x: Vector, rate: int, ln2: Sequence[float]) -> tuple[Vector, Vector, Vector]:
+    """Return n, r and q for which exp(rate * x) = 2^n * (1 + r * q).
+
+    The low bits of `n` hold the exponent with its bias. `ln2` is that number in one or two parts.
+    """
+    shifted = multiply_add(x, rate / math.log(2), ROUNDER + EXPONENT_BIAS)
+    whole = apply("subtract", shifted, ROUNDER + EXPONENT_BIAS)
+    for part in ln2:
+        x = multiply_add(whole, -part / rate, x)
+    return _bits(shifted, INT), x, _polynomial(x, [c * rate**k for k, c in enumerate(EXPM1, 1)])
 
 
-def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
-    """Return the integer n and the small p for which exp(x) = 2^n * (1 + p)."""
-    shifted = multiply_add(x, 1 / math.log(2), ROUNDER)
-    whole = apply("subtract", shifted, ROUNDER)
-    rest = multiply_add(whole, -LN2_LOW, multiply_add(whole, -LN2_HIGH, x))
-    series = _polynomial(rest, [1 / math.factorial(k) for k in range(1, 8)])
-    n = apply("subtract", _bits(shifted, INT), _bits(x.asm.constant(ROUNDER, FLOAT), INT))
-    return n, apply("multiply", rest, series)
+def _power_of_two(biased: Vector) -> Vector:
+    return _bits(_shift(biased, "shl", MANTISSA_BITS), FLOAT)
 
 
 def _exp(x: Vector) -> Vector:
-    n, p = _exp_parts(_clamp(x, -104, 89))
+    n, r, q = _exp_parts(_clamp(x, -104, 89), 1, (LN2_HIGH, LN2_LOW))
     # In two halves, so that the product overflows or underflows where a whole 2^n would wrap.
-    half = _shift(n, "ashr", 1)
-    scale = _power_of_two(half)
-    return apply(
-        "multiply", multiply_add(p, scale, scale), _power_of_two(apply("subtract", n, half))
-    )
+    both = apply("add", n, EXPONENT_BIAS)
+    half = _shift(both, "ashr", 1)
+    scale, rest = _power_of_two(half), _power_of_two(apply("subtract", both, half))
+    return apply("multiply", multiply_add(apply("multiply", r, scale), q, scale), rest)
 
 
 def _sigmoid(x: Vector) -> Vector:
-    n, p = _exp_parts(_clamp(apply("negate", x), -87, 88))
+    n, r, q = _exp_parts(_clamp(x, -88, 87), -1, (LN2_HIGH, LN2_LOW))
     scale = _power_of_two(n)
-    return apply("divide", 1, multiply_add(p, scale, apply("add", scale, 1)))
+    return apply("divide", 1, multiply_add(apply("multiply", r, scale), q, apply("add", scale, 1)))
 
 
 def _tanh(x: Vector) -> Vector:
-    n, p = _exp_parts(_clamp(apply("add", x, x), -20, 20))
+    # One part of ln 2 will do: its error grows with n, but the slope of tanh falls faster.
+    n, r, q = _exp_parts(_clamp(x, -10, 10), 2, (math.log(2),))
     scale = _power_of_two(n)
     # exp(2x) - 1, without the cancellation near 0.
-    excess = multiply_add(p, scale, apply("subtract", scale, 1))
+    excess = multiply_add(apply("multiply", r, scale), q, apply("subtract", scale, 1))
     return apply("divide", excess, apply("add", excess, 2))
 
 

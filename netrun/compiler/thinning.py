@@ -1,0 +1,135 @@
+"""Keeps strides out of products, and computes only what a stride does not skip.
+
+A 1x1 convolution at stride 2 becomes a plain matrix product on a compact copy of every fourth
+pixel. If nothing else reads the other pixels, the layers before it leave them out too.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, fits
+from netrun.compiler.graph import Function, merger
+from netrun.compiler.primitives import Contract, Map, Scan, Sum, View
+from netrun.compiler.value import Value, node, view
+
+MOST_DEPTH = 64
+"""How many Values a stride is passed back through."""
+
+
+def thin_strided_products(function: Function) -> Function:
+    # A recurrence's body and its gradient's copy of it must stay alike, in order to merge.
+    if any(isinstance(value.primitive, Scan) for value in function.values()):
+        return function
+    function = function.rewritten(_compacted, _spread_once, merger())
+    return function.rewritten(_Thinner(function))
+
+
+def skips_elements(value: Value) -> bool:
+    """Whether a Value takes every nth element of its operand, along one or more dimensions."""
+    if not isinstance(value.primitive, View):
+        return False
+    index, (x,) = value.primitive.index, value.operands
+    strides = [_stride(entry) for entry in index]
+    in_order = [entry.axes for entry in index] == [entry.axes for entry in axes(*value.shape)]
+    return in_order and max(strides, default=1) > 1 and min(strides) > 0 and fits(index, x.shape)
+
+
+def _stride(entry: Affine) -> int:
+    return entry.terms[0][1] if len(entry.terms) == 1 else 1
+
+
+def _compacted(value: Value) -> Value:
+    if not isinstance(value.primitive, Contract):
+        return value
+    left, right, out = value.primitive.left, value.primitive.right, value.primitive.out
+    parts = [
+        _compact(index, x.shape) for index, x in zip((left, right), value.operands, strict=True)
+    ]
+    out, spread, shape = _compact(out, value.shape)
+    operands = tuple(view(x, *part[1:]) for x, part in zip(value.operands, parts, strict=True))
+    if operands == value.operands and shape == value.shape:
+        return value
+    product = node(Contract(parts[0][0], parts[1][0], out), operands, shape)
+    return node(Sum(spread), (product,), value.shape)
+
+
+def _compact(index: Index, shape: Shape) -> tuple[Index, Index, Shape]:
+    """Return the index into a compact array, where that lies in the whole one, and its shape."""
+    skips = [_stride(entry) > 1 and fits(index, shape) for entry in index]
+    sizes = tuple(
+        entry.axes[0].extent if skip else size
+        for entry, size, skip in zip(index, shape, skips, strict=True)
+    )
+    inner, outer = list(index), list(axes(*sizes))
+    for n in filter(skips.__getitem__, range(len(index))):
+        inner[n] = Affine.of(index[n].axes[0])
+        outer[n] = outer[n] * _stride(index[n]) + index[n].offset
+    return tuple(inner), tuple(outer), sizes
+
+
+def _spread_once(value: Value) -> Value:
+    """Add two compact gradients before they are spread out."""
+    if value.primitive == Map("add"):
+        a, b = value.operands
+        if isinstance(a.primitive, Sum) and a.primitive == b.primitive:
+            (x,), (y,) = a.operands, b.operands
+            if x.shape == y.shape and x.size < value.size:
+                return node(a.primitive, (x + y,), value.shape)
+    return value
+
+
+class _Thinner:
+    """A rule for `rewrite`, which moves each skipping view back through what only it reads."""
+
+    def __init__(self, function: Function) -> None:
+        values = function.values()
+        self._readers = Counter([*function.outputs, *(x for y in values for x in set(y.operands))])
+        self._old = iter(values)
+
+    def __call__(self, value: Value) -> Value:
+        # The Value may have been rebuilt on thinned operands, but it has the same readers.
+        self._readers[value] = self._readers[next(self._old)]
+        if not skips_elements(value):
+            return value
+        assert isinstance(value.primitive, View)
+        return self._thinned(value.operands[0], value.primitive.index, value.shape, MOST_DEPTH)
+
+    def _thinned(self, x: Value, index: Index, shape: Shape, depth: int) -> Value:
+        if self._readers[x] == 1 and depth:
+            if isinstance(x.primitive, Map):
+                thin = {y: self._thinned(y, index, shape, depth - 1) for y in x.operands}
+                return node(x.primitive, tuple(map(thin.__getitem__, x.operands)), shape, x.dtype)
+            if (product := _with_strides(x, index, shape)) is not None:
+                return self._with_thinned_operands(_compacted(product), depth - 1)
+        return view(x, index, shape)
+
+    def _with_thinned_operands(self, product: Value, depth: int) -> Value:
+        operands = tuple(
+            self._thinned(x.operands[0], x.primitive.index, x.shape, depth)
+            if isinstance(x.primitive, View) and skips_elements(x) and x not in self._readers
+            else x
+            for x in product.operands
+        )
+        return node(product.primitive, operands, product.shape)
+
+
+def _with_strides(x: Value, index: Index, shape: Shape) -> Value | None:
+    """Return the contraction that gives only these elements of x, if there is one."""
+    if not isinstance(x.primitive, Contract):
+        return None
+    out = list(x.primitive.out)
+    changes: dict[Axis, Affine] = {}
+    for n, (entry, size) in enumerate(zip(index, shape, strict=True)):
+        if size < x.shape[n]:
+            named = out[n].axes
+            is_plain = len(named) == 1 and out[n] == Affine.of(Axis(named[0].number, x.shape[n]))
+            if not is_plain or named[0] in axes_in(out[:n], out[n + 1 :]):
+                return None
+            out[n] = Affine.of(Axis(named[0].number, size))
+            changes[named[0]] = out[n] * _stride(entry) + entry.offset
+    left, right = (
+        tuple(entry.substitute(changes) for entry in own)
+        for own in (x.primitive.left, x.primitive.right)
+    )
+    return node(Contract(left, right, tuple(out)), x.operands, shape)
