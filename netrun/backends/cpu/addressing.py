@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,10 +48,26 @@ class Memory:
     def __init__(self, asm: Assembler, kernel: Kernel) -> None:
         self.asm, self.kernel, self.lane = asm, kernel, kernel.lane
         self._written = {address.argument for address, _ in kernel.stores}
+        self._assumed: Collection[Inside] = ()
         self._bases = {
             number: asm.fresh(f"load ptr, ptr {asm.offset('%buffers', 2 * number)}")
             for number in sorted({address.argument for address in kernel.addresses})
         }
+
+    @contextmanager
+    def assuming(self, guards: Collection[Inside]) -> Iterator[None]:
+        self._assumed = guards
+        yield
+        self._assumed = ()
+
+    def hold_throughout(self, guards: Sequence[Inside], spans: Mapping[Axis, Span]) -> str:
+        """Return whether the guards hold at every point of a tile."""
+        corners = []
+        for entry, size in ((guard.entry, guard.size) for guard in guards):
+            reaches = [scale * (spans[a].length - 1) for a, scale in entry.terms if a in spans]
+            lowest = entry + sum(reach for reach in reaches if reach < 0)
+            corners.append(Inside(lowest, max(size - sum(map(abs, reaches)), 0)))
+        return self._holds(corners, Point(spans, {}))
 
     def live_lanes(self, point: Point) -> int:
         return min(self.asm.lanes, point.remaining(self.lane)) if self.lane else self.asm.lanes
@@ -190,7 +207,7 @@ class Memory:
 
     def _holds(self, guards: Sequence[Inside], point: Point) -> str:
         holds = "true"
-        for guard in guards:
+        for guard in (guard for guard in guards if guard not in self._assumed):
             place = self.asm.add(*self._split(guard.entry, point))
             inside = self.asm.pure(f"icmp ult i64 {place}, {guard.size}")
             holds = inside if holds == "true" else self.asm.pure(f"and i1 {holds}, {inside}")

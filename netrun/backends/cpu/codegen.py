@@ -15,8 +15,11 @@ from netrun.backends.cpu.layout import LINE_FLOATS
 from netrun.backends.cpu.schedule import Loop, Schedule
 from netrun.backends.cpu.vector_math import apply, is_nan, less, multiply_add
 from netrun.compiler.affine import Axis
-from netrun.compiler.nest import Inside, Total
+from netrun.compiler.nest import PICKED, Inside, Total
 from netrun.compiler.primitives import Constant, DType, Iota, Map
+
+SHORT_BODY = 24
+"""Operations. In a longer body the guards matter little, and a second copy takes long to compile."""
 
 Spans = Mapping[Axis, Span]
 Terms = dict[int, Vector]
@@ -41,7 +44,21 @@ class _Generator:
         whole = {axis: Span("0", extent, 0) for axis, extent in schedule.extents.items()}
         for task in self._task(schedule.tasks, whole, schedule.task_count):
             for tile in self._loops(schedule.outer, task):
-                self._tile(tile)
+                for _ in self._inside_and_at_the_edge(tile):
+                    self._tile(tile)
+
+    def _inside_and_at_the_edge(self, spans: Spans) -> Iterator[None]:
+        """Yield twice if the body is short: first for the tiles that need none of its guards."""
+        asm, memory = self.asm, self.memory
+        guards = [guard for guard in self.kernel.guards if _is_by_tile(guard, self.kernel.lane)]
+        if not guards or len(self.kernel.operations) > SHORT_BODY:
+            yield
+            return
+        is_inside = memory.hold_throughout(guards, spans)
+        with asm.only_if(is_inside), memory.assuming(guards):
+            yield
+        with asm.only_if(asm.pure(f"xor i1 {is_inside}, true")):
+            yield
 
     def _task(self, loops: Sequence[Loop], spans: Spans, count: int) -> Iterator[Spans]:
         """Yield the spans of this task, once inside the branch for each shape that a task has."""
@@ -250,6 +267,10 @@ class _Generator:
 
     def _picked(self, address: Address, point: Point, terms: Terms) -> Vector | None:
         return None if address.picked is None else self._value(address.picked, point, terms)
+
+
+def _is_by_tile(guard: Inside, lane: Axis | None) -> bool:
+    return all(axis != lane and axis.number != PICKED for axis in guard.entry.axes)
 
 
 def _across_lanes(op: str, vectors: list[Vector]) -> list[Vector]:

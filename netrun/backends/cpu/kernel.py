@@ -66,6 +66,11 @@ class Kernel:
         return [*self.loads, *(address for address, _ in self.stores)]
 
     @cached_property
+    def guards(self) -> list[Inside]:
+        tests = [op.what for op in self.operations if isinstance(op.what, Inside)]
+        return list(dict.fromkeys([*tests, *(g for x in self.addresses for g in x.guards)]))
+
+    @cached_property
     def works_in_place(self) -> bool:
         written = {address.argument for address, _ in self.stores}
         return any(load.argument in written for load in self.loads)

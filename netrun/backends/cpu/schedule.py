@@ -27,7 +27,7 @@ CACHES = ((32 * 1024, 32), (512 * 1024, 12))
 DISTANT_BYTES, SHARED_BYTES = 512 * 1024, 128 * 1024
 """From what size on an operand is prefetched: in a chunk, and where other cores may hold it."""
 UNCACHED_BYTES, FETCH_CYCLES = 1024 * 1024, 60
-MAX_UNROLL = 9
+MAX_UNROLL, MOST_TAPS = 9, 5
 
 Spans = Mapping[Axis, int]
 """How many positions of each axis something covers. Axes that are absent count as one."""
@@ -138,6 +138,17 @@ class _Scheduler:
                     held = min(_distinct(factor, tile) for factor in self.kernel.factors)
                     if rows * columns + held + 1 <= self.registers:
                         yield tile
+        if self.kernel.reduced and (tap := self._sliding_tap()):
+            for axis in self.tileable:
+                sizes = self._tile_sizes(axis, most - 2 * tap.extent + 2)
+                yield from ({axis: size, tap: tap.extent} for size in sizes)
+
+    def _sliding_tap(self) -> Axis | None:
+        """Return the innermost summed axis, if unrolling it would let results share their loads."""
+        kernel = self.kernel
+        tap = [axis for axis in kernel.axes if axis in kernel.reduced][-1]
+        is_depthwise = all(factor.location.mentions(kernel.lane) for factor in kernel.factors)
+        return tap if is_depthwise and tap != kernel.lane and tap.extent <= MOST_TAPS else None
 
     def _tile_sizes(self, axis: Axis, most: int) -> list[int]:
         count = self._count(axis)
@@ -146,7 +157,8 @@ class _Scheduler:
     def _product_cycles(self, tile: dict[Axis, int]) -> float:
         """Estimate a contraction's time, for two multiply-adds and two loads a cycle."""
         kernel = self.kernel
-        depth = math.prod(map(self._count, kernel.reduced))
+        taps = math.prod(tile.get(axis, 1) for axis in kernel.reduced)
+        depth = math.prod(map(self._count, kernel.reduced)) // taps
         others = math.prod(self._count(axis) for axis in self.free if axis not in tile)
         pieces = [_pieces(self._count(axis), size) for axis, size in tile.items()]
         total = 0.0
@@ -154,13 +166,13 @@ class _Scheduler:
             sizes = {axis: size for axis, (size, _) in zip(tile, combination, strict=True)}
             spans = {axis: sizes.get(axis, 1) * self.units[axis] for axis in self.free}
             spans |= {axis: self.extents[axis] for axis in kernel.reduced}
-            results = math.prod(sizes.values())
+            results = math.prod(sizes.values()) // taps
             loads = sum(_distinct(factor, sizes) for factor in kernel.factors)
             # An address that is not linear in the tile's axis takes a register of its own.
             pointers = sum(self._pointers(factor, sizes) for factor in kernel.factors)
-            issue = max(results / 2, loads / 2, 4) + 0.1 * loads + 0.5 * max(0, pointers - 9) + 0.4
+            issue = max(taps * results / 2, loads / 2, taps * (4 if taps == 1 else 3)) + 0.1 * loads + 0.5 * max(0, pointers - 9) + 0.4
             refill = sum(self._bytes(factor, spans) for factor in kernel.factors) / CACHES[0][1]
-            cycles = max(depth * issue, refill) + 0.2 * refill + 2 * results + 20
+            cycles = max(depth * issue, refill) + 0.2 * refill + 2 * results + 20 / taps
             total += cycles * math.prod(times for _, times in combination)
         # A tile across all blocks of a layout leaves no thread with blocks of its own.
         lane = kernel.lane
@@ -319,7 +331,16 @@ def _body_cycles(kernel: Kernel) -> float:
 
 def _distinct(address: Address, tile: Spans) -> int:
     """Return how many loads a tile makes from `address`."""
-    return math.prod(size for axis, size in tile.items() if address.location.mentions(axis))
+    location = address.location
+    sizes = {axis: size for axis, size in tile.items() if location.mentions(axis)}
+    if len(sizes) == 2 and all(map(location.linear.coefficient, sizes)):
+        (short, taps), (long, places) = sorted(
+            (abs(location.linear.coefficient(axis)), size) for axis, size in sizes.items()
+        )
+        if long % short == 0:
+            # Windows that overlap.
+            return min(taps * places, taps + long // short * (places - 1))
+    return math.prod(sizes.values())
 
 
 def _pieces(count: int, size: int) -> list[tuple[int, int]]:
