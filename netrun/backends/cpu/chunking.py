@@ -10,7 +10,7 @@ from netrun.backends.cpu.relayout import Layouts
 from netrun.compiler.affine import Axis, axes_in, positions
 from netrun.compiler.nest import Buffer, Nest
 
-LEVELS = ((96 * 1024, 0.25), (2 * 1024 * 1024, 0.55))
+LEVELS = ((96 * 1024, 0.33), (2 * 1024 * 1024, 0.55))
 """The floats that L2 and L3 can be relied on to hold, and the cycles that one costs beyond them."""
 RUN_FLOATS = 96
 """Starting on another stretch of memory costs as much as reading so many floats."""

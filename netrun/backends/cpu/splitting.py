@@ -15,8 +15,8 @@ from netrun.backends.cpu.relayout import Layouts
 from netrun.compiler.affine import Affine, Axis, axes, axes_in, positions
 from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, Store, Term, Total
 
-PART_FLOATS = 128 * 1024
-"""How much one part may read: half of a typical L2 cache."""
+PART_FLOATS = 64 * 1024
+"""How much one part may read: half of a small L2 cache."""
 SHORTEST_PRODUCT = 512
 """The fewest terms that repay a tile for starting and storing its accumulators."""
 
