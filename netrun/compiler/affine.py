@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
@@ -22,9 +21,11 @@ class Axis(NamedTuple):
         return f"i{self.number}<{self.extent}>"
 
 
-@dataclass(frozen=True, slots=True)
-class Affine:
-    """`offset + sum(coefficient * axis)`. Terms are sorted, so equal sums compare equal."""
+class Affine(NamedTuple):
+    """`offset + sum(coefficient * axis)`. Terms are sorted, so equal sums compare equal.
+
+    It is a tuple only because those are quick to hash, which is much of what compiling does.
+    """
 
     terms: tuple[tuple[Axis, int], ...] = ()
     offset: int = 0
@@ -34,12 +35,12 @@ class Affine:
         # An axis with one position is always 0, and leaving it out simplifies every pass.
         return Affine(((axis, 1),) if axis.extent > 1 else ())
 
-    def __add__(self, other: Affine | int) -> Affine:
+    def __add__(self, other: Affine | int) -> Affine:  # type: ignore[override]
         if not isinstance(other, Affine):
             return Affine(self.terms, self.offset + other)
         return _combination(((self, 1), (other, 1)))
 
-    def __mul__(self, factor: int) -> Affine:
+    def __mul__(self, factor: int) -> Affine:  # type: ignore[override]
         terms = tuple((axis, coefficient * factor) for axis, coefficient in self.terms)
         return Affine(terms if factor else (), self.offset * factor)
 
@@ -49,8 +50,11 @@ class Affine:
     def __rsub__(self, other: int) -> Affine:
         return self * -1 + other
 
-    __radd__ = __add__
-    __rmul__ = __mul__
+    def __radd__(self, other: int) -> Affine:
+        return self + other
+
+    def __rmul__(self, factor: int) -> Affine:  # type: ignore[override]
+        return self * factor
 
     def __repr__(self) -> str:
         parts = [repr(axis) if scale == 1 else f"{scale}*{axis!r}" for axis, scale in self.terms]
@@ -97,7 +101,7 @@ class Affine:
         return True
 
     def substitute(self, replacements: Mapping[Axis, Affine]) -> Affine:
-        if not any(axis in replacements for axis, _ in self.terms):
+        if not any([axis in replacements for axis, _ in self.terms]):
             return self
         parts = [(replacements.get(axis) or Affine.of(axis), scale) for axis, scale in self.terms]
         return _combination(parts, self.offset)
@@ -123,7 +127,7 @@ def axes(*extents: int) -> Index:
 
 def axes_in(*indexes: Iterable[Affine]) -> list[Axis]:
     """Return the axes that the indexes mention, in order of their numbers."""
-    return sorted({axis for index in indexes for entry in index for axis in entry.axes})
+    return sorted({axis for index in indexes for entry in index for axis, _ in entry.terms})
 
 
 def positions(some: Iterable[Axis]) -> int:
@@ -131,6 +135,7 @@ def positions(some: Iterable[Axis]) -> int:
     return math.prod(axis.extent for axis in some)
 
 
+@functools.lru_cache(16384)
 def compose(index: Index, shape: Shape, position: Index) -> Index:
     """Evaluate `index`, which is written in `axes(*shape)`, at `position`."""
     replacements = {Axis(n, extent): position[n] for n, extent in enumerate(shape)}

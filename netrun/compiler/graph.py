@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from netrun.compiler.primitives import Input, Proxy
 from netrun.compiler.value import Value, node
@@ -20,7 +21,10 @@ def walk(roots: Iterable[Value], stop: Container[Value] = ()) -> list[Value]:
         for value in operands:
             if value not in seen:
                 seen.add(value)
-                stack.append((value, iter(() if value in stop else value.operands)))
+                if value in stop or seen.issuperset(value.operands):
+                    order.append(value)
+                    continue
+                stack.append((value, iter(value.operands)))
                 break
         else:
             stack.pop()
@@ -88,6 +92,10 @@ class Function:
 
     def values(self) -> list[Value]:
         """Return every Value that the run needs, in order. The alarm comes as soon as it can."""
+        return self._values
+
+    @cached_property
+    def _values(self) -> list[Value]:
         alarm = [] if self.alarm is None else [self.alarm]
         live = set(walk([*alarm, *self.outputs]))
         preferred = [value for value in walk(self.order) if value in live]

@@ -89,7 +89,15 @@ def _read_from_memory(value: Value) -> list[Value]:
         return [_viewed(x) if fits(index, x.shape) else x for x, index in indexed]
     if isinstance(value.primitive, Gather):
         return [_viewed(value.operands[0])]
-    return [value.operands[0]] if is_alias(value) else []
+    return [value.operands[0]] if is_alias(value) or _pads_twice(value) else []
+
+
+def _pads_twice(value: Value) -> bool:
+    """Each of the many loads of a tile would have to pass the guards of both views."""
+    if not isinstance(value.primitive, View) or not _rereads(value.primitive.index, value):
+        return False
+    (x,) = value.operands
+    return isinstance(x.primitive, View) and not fits(x.primitive.index, x.operands[0].shape)
 
 
 def _viewed(value: Value) -> Value:

@@ -7,6 +7,7 @@ computed from earlier ones, and ends in stores.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ TIME = -1
 """The number of the axis that counts the steps of a recurrence."""
 PICKED = -2
 """The number of the axis that stands for a computed position. Further such axes count down."""
+FEW_SLABS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class Buffer:
     argument: int | None = None
     """Which of the caller's arrays it is (inputs, then outputs). None for scratch memory."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -43,6 +45,19 @@ class Access:
     buffer: Buffer
     shape: Shape
     index: Index
+    _hash: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        # The passes look accesses up far more often than they make them.
+        object.__setattr__(self, "_hash", hash((self.buffer, self.index)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def kind(self) -> Access:
+        """What it shares with the accesses that differ from it only by constant offsets."""
+        return Access(self.buffer, self.shape, tuple([Affine(entry.terms) for entry in self.index]))
 
     @staticmethod
     def to(buffer: Buffer, index: Index) -> Access:
@@ -53,7 +68,8 @@ class Access:
         return Access.to(buffer, axes(*buffer.shape))
 
     def substitute(self, replacements: Mapping[Axis, Affine]) -> Access:
-        return replace(self, index=tuple(entry.substitute(replacements) for entry in self.index))
+        index = tuple([entry.substitute(replacements) for entry in self.index])
+        return Access(self.buffer, self.shape, index)
 
 
 @dataclass(frozen=True)
@@ -155,6 +171,23 @@ class Nest:
         return [operand for operand in operands if isinstance(operand, Access)]
 
     @cached_property
+    def slab_depths(self) -> dict[Buffer, int]:
+        """For a buffer whose slabs many accesses go through side by side: its leading dimensions.
+
+        These are the dimensions of a tile, in the buffers of Winograd's method.
+        """
+        depths = {}
+        accesses = self.accesses if len(self.accesses) > FEW_SLABS else []
+        for kind, count in Counter(access.kind for access in accesses).items():
+            if count > FEW_SLABS and kind.shape == kind.buffer.shape:
+                indexes = (access.index for access in self.accesses if access.kind == kind)
+                entries = enumerate(zip(*indexes, strict=True))
+                depth = max((n + 1 for n, own in entries if len(set(own)) > 1), default=0)
+                if depth and not axes_in(kind.index[:depth]):
+                    depths[kind.buffer] = depth
+        return depths
+
+    @cached_property
     def serial(self) -> frozenset[Axis]:
         """The axes, other than reduced ones, whose positions may store to the same element."""
         index = self.stores[0].access.index
@@ -177,11 +210,11 @@ class Nest:
         )
 
     def map_accesses(self, change: Callable[[Access], Access], stores: bool = True) -> Nest:
-        terms = [
-            t._replace(what=change(t.what)) if type(t.what) is Access else t for t in self.terms
-        ]
-        changed = [s._replace(access=change(s.access)) if stores else s for s in self.stores]
-        return replace(self, terms=tuple(terms), stores=tuple(changed))
+        terms = [Term(change(t.what), *t[1:]) if type(t.what) is Access else t for t in self.terms]
+        changed = [Store(change(s.access), *s[1:]) if stores else s for s in self.stores]
+        # An unchanged nest keeps what it has worked out about itself.
+        is_same = (tuple(terms), tuple(changed)) == (self.terms, self.stores)
+        return self if is_same else replace(self, terms=tuple(terms), stores=tuple(changed))
 
     def substitute(self, replacements: Mapping[Axis, Affine]) -> Nest:
         """Replace axes by sums of others, which take their place among the reduced axes."""

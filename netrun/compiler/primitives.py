@@ -20,6 +20,9 @@ class DType(Enum):
     def __repr__(self) -> str:
         return self.value
 
+    # Enum's own is a Python function, and every term of every nest calls it.
+    __hash__ = object.__hash__
+
 
 @dataclass(frozen=True, eq=False)
 class Input:

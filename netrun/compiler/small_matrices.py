@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from netrun.compiler.nest import Body, Term
 from netrun.compiler.primitives import Constant, DType, Map, Matrix
@@ -19,7 +20,7 @@ def multiply(body: Body, matrix: Matrix, vector: Sequence[int]) -> list[int]:
     Rows, or columns, that differ only in their signs share their work through a sum and a
     difference. Winograd's points come in pairs ±p, so that halves the work.
     """
-    columns = list(zip(*matrix, strict=True))
+    columns = tuple(zip(*matrix, strict=True))
     rows = [dict[int, float]() for _ in matrix]
     for group in _pairs_up_to_sign(columns):
         for row, coefficients in zip(rows, matrix, strict=True):
@@ -48,7 +49,8 @@ def _magnitudes(row: Sum) -> Sum:
     return {term: abs(coefficient) for term, coefficient in row.items()}
 
 
-def _pairs_up_to_sign(lines: Sequence[Sequence[float]]) -> list[list[int]]:
+@cache
+def _pairs_up_to_sign(lines: Matrix) -> list[list[int]]:
     """Group the numbers of neighbouring lines that have the same magnitudes, in twos."""
     groups = []
     for _, alike in itertools.groupby(range(len(lines)), lambda n: list(map(abs, lines[n]))):

@@ -15,7 +15,7 @@ import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, positions
@@ -178,6 +178,7 @@ def _transformed(
     return node(Transform(transposes, tiles[2].entries), (product,), value.shape)
 
 
+@cache
 def _matrices(results: int, taps: int) -> dict[_Role, Matrix]:
     """Return Bᵀ, G and A by Toom and Cook's construction, each with one row for each point."""
     points = POINTS[: results + taps - 2]

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ class Assembler:
         self._variables: list[str] = []
         self._lines: list[str] = []
         # What has been computed in the blocks that dominate the present one.
-        self._known: ChainMap[str, str] = ChainMap()
+        self._known: dict[str, str] = {}
         self._names = 0
 
     def function(self, name: str, parameters: str) -> str:
@@ -121,9 +120,9 @@ class Assembler:
     @contextmanager
     def _block(self, label: str) -> Iterator[None]:
         self.do(f"{label}:")
-        self._known = self._known.new_child()
+        outer, self._known = self._known, self._known.copy()
         yield
-        self._known = self._known.parents
+        self._known = outer
 
     def _name(self, prefix: str) -> str:
         self._names += 1

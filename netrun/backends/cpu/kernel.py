@@ -54,7 +54,7 @@ class Kernel:
     share: Share | None
     is_chunk: bool
     """Whether it is part of a Region. Each task is then one chunk."""
-    runs_errands: bool = False
+    runs_errands: bool
     """Whether it has one more argument: a table of what to prefetch."""
 
     @cached_property
@@ -96,7 +96,11 @@ class Kernel:
 
 
 def make_kernel(
-    nest: Nest, layouts: Mapping[Buffer, Layout], lanes: int, share: Share | None
+    nest: Nest,
+    layouts: Mapping[Buffer, Layout],
+    lanes: int,
+    share: Share | None,
+    runs_errands: bool = False,
 ) -> tuple[Kernel, list[Buffer]]:
     """Return the kernel of a nest, and the buffers that are its arguments."""
     nest = _summed_by_blocks(nest, layouts, lanes)
@@ -136,6 +140,7 @@ def make_kernel(
         nest.accumulates,
         share,
         isinstance(nest.stage, Region),
+        runs_errands,
     )
     return _coalesced(kernel), buffers
 

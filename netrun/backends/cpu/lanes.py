@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from netrun.backends.cpu.layout import PLAIN, Layout, round_up
-from netrun.compiler.affine import Affine, Axis, Shape, axes_in, flatten, positions
+from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, flatten, positions
 from netrun.compiler.nest import PICKED, Access, Buffer, Nest, Recurrence
 
 COPY_CYCLES = 5.0
@@ -31,7 +32,7 @@ STEADY_DISCOUNT = 0.02
 class Choice(NamedTuple):
     lane: Axis | None
     wants: dict[Access, Layout]
-    """The layouts in which its vectors are contiguous. Other accesses work in any layout."""
+    """For each kind of access, where its vectors are contiguous. Others work in any layout."""
     cycles: float
 
 
@@ -50,12 +51,17 @@ def choose_lanes(nests: Sequence[Nest], steady: set[Buffer], lanes: int) -> list
     """Improve one nest at a time, from a few starts that are each uniform, and keep the best."""
     options = [list(choices(nest, lanes)) for nest in nests]
     delivered = {b for nest in nests if _is_delivery(nest) for b in nest.reads}
+    shapes = _shapes_within_slabs(nests)
     results = []
     for style in _STYLES:
         ledger = _Ledger(steady, lanes)
-        chosen = [
-            min(some, key=lambda c: ledger.start_cost(c, style, delivered)) for some in options
-        ]
+
+        def fits(access: Access, layout: Layout, style: Style = style) -> bool:
+            if access.buffer.argument is not None or access.buffer in delivered:
+                return layout == PLAIN
+            return style(shapes.get(access.buffer, access.shape), layout)
+
+        chosen = [min(some, key=partial(ledger.start_cost, fits=fits)) for some in options]
         for choice in chosen:
             ledger.add(choice)
         for _ in range(2):
@@ -65,6 +71,12 @@ def choose_lanes(nests: Sequence[Nest], steady: set[Buffer], lanes: int) -> list
                 ledger.add(chosen[number])
         results.append((sum(choice.cycles for choice in chosen) + ledger.copy_cycles(), chosen))
     return min(results, key=lambda result: result[0])[1]
+
+
+def _shapes_within_slabs(nests: Sequence[Nest]) -> dict[Buffer, Shape]:
+    """In Winograd's buffers, the batch and the channels come after the dimensions of a tile."""
+    depths = ((b, depth) for nest in nests for b, depth in nest.slab_depths.items())
+    return {buffer: buffer.shape[depth:] for buffer, depth in depths if depth < len(buffer.shape)}
 
 
 def _is_delivery(nest: Nest) -> bool:
@@ -89,11 +101,7 @@ class _Ledger:
             if not wanted[layout]:
                 del wanted[layout]
 
-    def start_cost(self, choice: Choice, style: Style, delivered: set[Buffer]) -> float:
-        def fits(access: Access, layout: Layout) -> bool:
-            is_callers = access.buffer.argument is not None or access.buffer in delivered
-            return layout == PLAIN if is_callers else style(access.shape, layout)
-
+    def start_cost(self, choice: Choice, fits: Callable[[Access, Layout], bool]) -> float:
         odd = {access.buffer for access, layout in choice.wants.items() if not fits(access, layout)}
         return choice.cycles + sum(map(self._copy, odd))
 
@@ -119,30 +127,55 @@ class _Ledger:
 
 def choices(nest: Nest, lanes: int) -> Iterator[Choice]:
     """Yield the ways to vectorise a nest, ending with the scalar one that is always possible."""
+    usage = _Usage.of(nest)
     for lane in nest.axes:
         if (lane in nest.reduced and "argmax" in nest.totals) or (
             lane in nest.serial and not _stores_apart(nest, lane)
         ):
             continue
-        options = {access: _contiguous_layouts(access, lane, lanes) for access in nest.accesses}
+        options = {x: _contiguous_layouts(x, usage.offsets[x], lane, lanes) for x in usage.offsets}
         # Where the last dimension will do either way, these are plain: all, the caller's, none,
         # or the result.
         flavours = [
             {a: o[0] for a, o in options.items() if o},
             {a: o[-1 if a.buffer.argument is None else 0] for a, o in options.items() if o},
             {a: o[-1] for a, o in options.items() if o},
-            {a: o[-1 if a in nest.loads else 0] for a, o in options.items() if o},
+            {a: o[-1 if a in usage.loads else 0] for a, o in options.items() if o},
         ]
         for number, wants in enumerate(flavours[: 4 if "dot" in nest.totals else 2]):
             if wants not in flavours[:number]:
-                cycles = _cycles(nest, lane, wants, lanes)
+                cycles = _cycles(nest, usage, lane, wants, lanes)
                 yield Choice(lane, wants | dict(_packed_columns(nest, wants)), cycles)
-    yield Choice(None, {}, _cycles(nest, None, {}, lanes))
+    yield Choice(None, {}, _cycles(nest, usage, None, {}, lanes))
+
+
+class _Usage(NamedTuple):
+    """A nest's accesses by their kinds, of which even a Winograd transform has only a few."""
+
+    loads: Counter[Access]
+    stores: Counter[Access]
+    offsets: dict[Access, list[int]]
+    """For each dimension, what divides all the offsets there."""
+    guarded: set[Affine]
+
+    @staticmethod
+    def of(nest: Nest) -> _Usage:
+        members: defaultdict[Access, list[Index]] = defaultdict(list)
+        for access in nest.accesses:
+            members[access.kind].append(access.index)
+        offsets, guarded = {}, set[Affine]()
+        for kind, indexes in members.items():
+            columns = [set(entries) for entries in zip(*indexes, strict=True)]
+            offsets[kind] = [math.gcd(*(entry.offset for entry in own)) for own in columns]
+            sizes = zip(columns, kind.shape, strict=True)
+            guarded.update(entry for own, size in sizes for entry in own if not entry.fits(size))
+        stores = Counter(store.access.kind for store in nest.stores)
+        return _Usage(Counter(load.kind for load in nest.loads), stores, offsets, guarded)
 
 
 def _packed_columns(nest: Nest, wants: dict[Access, Layout]) -> Iterator[tuple[Access, Layout]]:
     """Ask for a copy of a large matrix that is summed down its columns, if their lines clash."""
-    for load in nest.loads if "dot" in nest.totals else ():
+    for load in (factor.kind for factor in nest.factors):
         is_plain = wants.get(load, PLAIN) == PLAIN and load.buffer.argument is not None
         if is_plain and load.buffer.size >= CLASHING_FLOATS and load.shape == load.buffer.shape:
             offset = flatten(load.index, load.shape)
@@ -157,44 +190,49 @@ def _stores_apart(nest: Nest, lane: Axis) -> bool:
     return lane in axes_in(nest.stores[0].access.index)
 
 
-def _contiguous_layouts(access: Access, lane: Axis, lanes: int) -> list[Layout]:
+def _contiguous_layouts(
+    access: Access, offsets: Sequence[int], lane: Axis, lanes: int
+) -> list[Layout]:
     dimensions = [n for n, entry in enumerate(access.index) if entry.coefficient(lane)]
     if len(dimensions) != 1 or access.index[dimensions[0]].coefficient(lane) != 1:
         return []
     (dimension,) = dimensions
     layouts = [PLAIN] if math.prod(access.shape[dimension + 1 :]) == 1 else []
     rest = access.index[dimension].without(lane)
-    aligned = all(n % lanes == 0 for n in (rest.offset, *(scale for _, scale in rest.terms)))
+    aligned = all(n % lanes == 0 for n in (offsets[dimension], *(scale for _, scale in rest.terms)))
     cut = Layout.cutting(access.shape, dimension)
     return [*layouts, cut] if aligned and cut.suits(access.buffer.shape) else layouts
 
 
-def _cycles(nest: Nest, lane: Axis | None, wants: dict[Access, Layout], lanes: int) -> float:
+def _cycles(
+    nest: Nest, usage: _Usage, lane: Axis | None, wants: dict[Access, Layout], lanes: int
+) -> float:
     count = positions(nest.axes)
     if isinstance(nest.stage, Recurrence):
         count *= nest.stage.time.extent
-    run = 1 if lane is None else _run_length(nest, lane, wants)
+    run = 1 if lane is None else _run_length(nest, usage, lane, wants)
     vectors = count / run * round_up(run, lanes) / lanes
     depth = positions(nest.reduced)
     sums_lanes = lane in nest.reduced
     results = (count if sums_lanes else vectors) / depth
-    picks_by_lane = lane is not None and _picks_by_lane(nest, lane)
 
     def moves(access: Access) -> bool:
         return any(entry.coefficient(lane) for entry in access.index)
 
     def access_cycles(access: Access) -> float:
-        is_picked = picks_by_lane and any(a.number == PICKED for a in axes_in(access.index))
-        is_gathered = is_picked or (moves(access) and access not in wants)
+        is_picked = any(axis.number == PICKED for entry in access.index for axis in entry.axes)
+        is_gathered = (is_picked and _picks_by_lane(nest, lane)) or (
+            moves(access) and access not in wants
+        )
         return GATHER_CYCLES * lanes if is_gathered else 1
 
-    stores = sum(access_cycles(store.access) for store in nest.stores)
+    stores = sum(access_cycles(store) * n for store, n in usage.stores.items())
     if "dot" not in nest.totals:
-        each = sum(map(access_cycles, nest.loads)) + 0.3 * len(nest.terms)
+        each = sum(access_cycles(x) * n for x, n in usage.loads.items()) + 0.3 * len(nest.terms)
         return vectors * each + results * (1.5 * stores + 4 * sums_lanes)
 
     # Two multiply-adds a cycle, unless both factors are vectors and loads get in the way.
-    moving = list(filter(moves, nest.loads))
+    moving = list(filter(moves, usage.loads.elements()))
     each = 0.5 if len(moving) < 2 else 0.56 if sums_lanes else 0.8
     for load in moving:
         # A tile uses each load about four times.
@@ -204,7 +242,7 @@ def _cycles(nest: Nest, lane: Axis | None, wants: dict[Access, Layout], lanes: i
     return vectors * each + results * stores * (3 if sums_lanes else 1 + nest.accumulates)
 
 
-def _picks_by_lane(nest: Nest, lane: Axis) -> bool:
+def _picks_by_lane(nest: Nest, lane: Axis | None) -> bool:
     picks = [term.arguments for term in nest.terms if isinstance(term.what, Access)]
     picks += [store.arguments for store in nest.stores]
     return any(nest.varies(argument, lane) for arguments in picks for argument in arguments)
@@ -218,14 +256,11 @@ def _plain_penalty(nest: Nest, load: Access, lane: Axis | None, lanes: int) -> f
     return 0.08 * straddles + 0.08 * far
 
 
-def _run_length(nest: Nest, lane: Axis, wants: dict[Access, Layout]) -> int:
+def _run_length(nest: Nest, usage: _Usage, lane: Axis, wants: dict[Access, Layout]) -> int:
     """Return the length of the lane axis once it has merged with its neighbours in memory."""
     if any(layout != PLAIN for layout in wants.values()):
         return lane.extent
-    entries: list[Affine] = [flatten(access.index, access.shape) for access in nest.accesses]
-    entries += [
-        e for a in nest.accesses for e, n in zip(a.index, a.shape, strict=True) if not e.fits(n)
-    ]
+    entries = [*(flatten(kind.index, kind.shape) for kind in usage.offsets), *usage.guarded]
     run = lane.extent
     for axis in reversed(nest.axes):
         alike = axis != lane and (axis in nest.reduced) == (lane in nest.reduced)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from netrun.backends.cpu import cache, jit
@@ -13,6 +12,7 @@ from netrun.backends.cpu.fetching import Stretch, as_stretches
 from netrun.backends.cpu.kernel import Kernel, make_kernel
 from netrun.backends.cpu.layout import round_up
 from netrun.backends.cpu.passes import plan_nests
+from netrun.backends.cpu.relayout import Layouts
 from netrun.backends.cpu.schedule import Turns, make_schedule
 from netrun.backends.cpu.streams import share_streams
 from netrun.backends.cpu.target import Target
@@ -31,13 +31,6 @@ class Place(NamedTuple):
     """Of the array, or of the byte in the arena."""
     spacing: int = 0
     """The bytes from one thread's copy to the next."""
-
-
-class _Compiled(NamedTuple):
-    name: str
-    tasks: int
-    turns: Turns
-    code: bytes
 
 
 class Launch(NamedTuple):
@@ -65,6 +58,13 @@ class Program(NamedTuple):
     kept_sizes: list[int]
 
 
+class _Compiled(NamedTuple):
+    name: str
+    tasks: int
+    turns: Turns
+    code: bytes
+
+
 def compile_program(function: Function, target: Target, threads: int) -> Program:
     name = cache.name_for(f"{target} {threads} {function}")
     return cache.remembered(name, lambda: _compile(function, target, threads))
@@ -73,8 +73,41 @@ def compile_program(function: Function, target: Target, threads: int) -> Program
 def _compile(function: Function, target: Target, threads: int) -> Program:
     lanes = target.lanes
     nests, layouts = plan_nests(function, lanes, threads)
-    shares = share_streams(nests, lanes, threads)
-    errands = plan_errands(nests, layouts, lanes)
+    shares, errands = share_streams(nests, lanes, threads), plan_errands(nests, layouts, lanes)
+    places, arena_size, kept_sizes = _place_buffers(nests, layouts, lanes, threads)
+    compiled: dict[Kernel, _Compiled] = {}
+
+    def place(buffer: Buffer) -> Place:
+        return places[buffer] if buffer.argument is None else Place("argument", buffer.argument)
+
+    def launch(nest: Nest) -> Launch:
+        kernel, buffers = make_kernel(nest, layouts, lanes, shares.get(nest), nest in errands)
+        if (found := compiled.get(kernel)) is None:
+            found = compiled[kernel] = _compile_kernel(kernel, target)
+        name, tasks, turns, _ = found
+        return Launch(
+            name,
+            nest.stage.time.extent if isinstance(nest.stage, Region) else tasks,
+            list(map(place, buffers)),
+            flag=place(nest.stores[0].access.buffer) if nest.halts else None,
+            errands=[(place(b), row) for b, row in as_stretches(errands.get(nest, []), turns)],
+        )
+
+    sections = []
+    for stage, group in itertools.groupby(nests, lambda nest: nest.stage):
+        body, times = list(group), range(1)
+        if isinstance(stage, Recurrence):
+            times = stage.times
+        is_chained = isinstance(stage, Region) or body[0] in shares
+        sections.append(Section(list(map(launch, body)), times, stage == "setup", is_chained))
+    objects = {kernel.name: kernel.code for kernel in compiled.values()}
+    return Program(sections, objects, arena_size, kept_sizes)
+
+
+def _place_buffers(
+    nests: list[Nest], layouts: Layouts, lanes: int, threads: int
+) -> tuple[dict[Buffer, Place], int, list[int]]:
+    """Return where the scratch buffers lie, the size of the arena, and those of the kept ones."""
     local = {b for nest in nests if isinstance(nest.stage, Region) for b in nest.stage.local}
 
     def size(buffer: Buffer) -> int:
@@ -87,30 +120,7 @@ def _compile(function: Function, target: Target, threads: int) -> Program:
     places = {b: Place("arena", at) for b, at in memory.offsets.items()}
     places |= {b: Place("arena", memory.size + at, zone) for b, at in offsets.items()}
     places |= {buffer: Place("kept", number) for number, buffer in enumerate(memory.kept)}
-    compiled: dict[Kernel, _Compiled] = {}
-
-    def place(buffer: Buffer) -> Place:
-        return places[buffer] if buffer.argument is None else Place("argument", buffer.argument)
-
-    def launch(nest: Nest) -> Launch:
-        kernel, buffers = make_kernel(nest, layouts, lanes, shares.get(nest))
-        kernel = replace(kernel, runs_errands=nest in errands)
-        if (found := compiled.get(kernel)) is None:
-            found = compiled[kernel] = _compile_kernel(kernel, target)
-        flag = place(nest.stores[0].access.buffer) if nest.halts else None
-        tasks = nest.stage.time.extent if isinstance(nest.stage, Region) else found.tasks
-        own = [(place(b), x) for b, x in as_stretches(errands.get(nest, []), found.turns)]
-        return Launch(found.name, tasks, list(map(place, buffers)), flag, own)
-
-    sections = []
-    for stage, group in itertools.groupby(nests, lambda nest: nest.stage):
-        body, times = list(group), range(1)
-        if isinstance(stage, Recurrence):
-            times = stage.times
-        is_chained = isinstance(stage, Region) or body[0] in shares
-        sections.append(Section(list(map(launch, body)), times, stage == "setup", is_chained))
-    objects = {kernel.name: kernel.code for kernel in compiled.values()}
-    return Program(sections, objects, memory.size + threads * zone, list(memory.kept.values()))
+    return places, memory.size + threads * zone, list(memory.kept.values())
 
 
 def _compile_kernel(kernel: Kernel, target: Target) -> _Compiled:
@@ -118,9 +128,7 @@ def _compile_kernel(kernel: Kernel, target: Target) -> _Compiled:
 
     def make() -> _Compiled:
         schedule = make_schedule(kernel, target)
-        module = generate(name, kernel, schedule, target.lanes)
-        return _Compiled(
-            name, schedule.task_count, schedule.turns, jit.compile_module(module, target)
-        )
+        code = jit.compile_module(generate(name, kernel, schedule, target.lanes), target)
+        return _Compiled(name, schedule.task_count, schedule.turns, code)
 
     return cache.remembered(name, make)

@@ -52,7 +52,7 @@ def form_regions(nests: list[Nest], layouts: Layouts, lanes: int, threads: int) 
 class _Former:
     def __init__(self, nests: list[Nest], layouts: Layouts, lanes: int, threads: int) -> None:
         self._nests, self._layouts, self._lanes, self._threads = nests, layouts, lanes, threads
-        self._cuts = cache(lambda nest, axis: {(x.buffer, _cut_of(x, axis)) for x in nest.accesses})
+        self._cuts = cache(_cuts_of)
         self._member = cache(partial(Member, layouts=layouts, lanes=lanes))
         self._users: defaultdict[Buffer, set[Nest]] = defaultdict(set)
         for nest in nests:
@@ -186,6 +186,10 @@ def _sums_across(nest: Nest, buffer: Buffer, dimension: int) -> bool:
     return len(nest.reduced) > 1 and not nest.reduced.isdisjoint(before)
 
 
+def _cuts_of(nest: Nest, axis: Axis) -> set[tuple[Buffer, _Cut | None]]:
+    return {(x.buffer, _cut_of(x, axis)) for x in nest.accesses}
+
+
 def _cut_of(access: Access, axis: Axis) -> _Cut | None:
     """Return the dimension in which each position of `axis` has a stretch of its own."""
     found = [n for n, entry in enumerate(access.index) if entry.coefficient(axis)]
@@ -203,7 +207,7 @@ def _whole_cuts(buffer: Buffer) -> list[_Cut | None]:
 
 
 def _large_buffers(nest: Nest) -> set[Buffer]:
-    return {x.buffer for x in nest.accesses if x.buffer.size >= SMALLEST_FLOATS}
+    return {buffer for buffer in nest.buffers if buffer.size >= SMALLEST_FLOATS}
 
 
 def _free_axes(nest: Nest) -> list[Axis]:

@@ -24,8 +24,8 @@ def apply_layouts(
     writers = [(store.access, choice) for nest, choice in reversed(pairs) for store in nest.stores]
     readers = [(load, choice) for nest, choice in pairs for load in nest.loads]
     for access, choice in writers + readers:
-        if access.buffer.argument is None and access in choice.wants:
-            layouts.setdefault(access.buffer, choice.wants[access])
+        if access.buffer.argument is None and access.kind in choice.wants:
+            layouts.setdefault(access.buffer, choice.wants[access.kind])
 
     copier = _Copier(nests, layouts, lanes)
     for nest, choice in pairs:
@@ -47,7 +47,7 @@ def uncut_stacks(nests: Sequence[Nest], layouts: Layouts, lanes: int) -> set[Buf
 
 
 def _can_store(nest: Nest, choice: Choice, layouts: Layouts) -> bool:
-    stores = [store.access for store in nest.stores if store.access in choice.wants]
+    stores = {store.access.kind for store in nest.stores} & choice.wants.keys()
     return all(choice.wants[access] == layouts[access.buffer] for access in stores)
 
 
@@ -61,7 +61,7 @@ class _Copier:
     def add(self, nest: Nest, choice: Choice) -> None:
         def source(load: Access) -> Access:
             present = self._layouts[load.buffer]
-            wanted = choice.wants.get(load, present if present.suits(load.shape) else PLAIN)
+            wanted = choice.wants.get(load.kind, present if present.suits(load.shape) else PLAIN)
             if wanted == present:
                 return load
             return replace(load, buffer=self._copy(load, wanted, nest.stage))

@@ -170,7 +170,12 @@ class _Scheduler:
             loads = sum(_distinct(factor, sizes) for factor in kernel.factors)
             # An address that is not linear in the tile's axis takes a register of its own.
             pointers = sum(self._pointers(factor, sizes) for factor in kernel.factors)
-            issue = max(taps * results / 2, loads / 2, taps * (4 if taps == 1 else 3)) + 0.1 * loads + 0.5 * max(0, pointers - 9) + 0.4
+            issue = (
+                max(taps * results / 2, loads / 2, taps * (4 if taps == 1 else 3))
+                + 0.1 * loads
+                + 0.5 * max(0, pointers - 9)
+                + 0.4
+            )
             refill = sum(self._bytes(factor, spans) for factor in kernel.factors) / CACHES[0][1]
             cycles = max(depth * issue, refill) + 0.2 * refill + 2 * results + 20 / taps
             total += cycles * math.prod(times for _, times in combination)
