@@ -1,8 +1,11 @@
 """The one source of randomness: fillers, shuffling, crops and dropout all draw from it."""
 
+from __future__ import annotations
+
 import numpy as np
 
-_sequence = np.random.SeedSequence()
+# Made on first use, since `np.random` takes a while to import.
+_sequence: np.random.SeedSequence | None = None
 _rank = 0
 
 
@@ -20,4 +23,6 @@ def set_rank(rank: int) -> None:
 
 def new_generator() -> np.random.Generator:
     """Return a stream that is independent of all others, so that its use shifts none of them."""
+    global _sequence
+    _sequence = _sequence or np.random.SeedSequence()
     return np.random.Generator(np.random.PCG64(_sequence.spawn(1)[0]).jumped(_rank))

@@ -18,13 +18,14 @@ from netrun.compiler.affine import (
     Index,
     Shape,
     axes_in,
+    fits,
     flatten,
     overlapping_axes,
     positions,
 )
 from netrun.compiler.batching import one_slice, stacked_operands
 from netrun.compiler.graph import Function, rewrite, walk
-from netrun.compiler.padding import make_padding_explicit
+from netrun.compiler.padding import enlarge, make_padding_explicit
 from netrun.compiler.primitives import (
     Concat,
     Constant,
@@ -161,18 +162,17 @@ class ArrayBackend:
 
     def _view(self, x: Array, index: Index, domain: Sequence[Axis], fill: float = 0) -> Array:
         """Return `x[index]` with one dimension for each axis of `domain`."""
-        margins = [
-            (max(0, -entry.lowest), max(0, entry.highest + 1 - size))
-            for entry, size in zip(index, x.shape, strict=True)
-        ]
-        if any(map(any, margins)):
-            x = self.xp.pad(x, margins, constant_values=fill)
-            index = tuple(entry + before for entry, (before, _) in zip(index, margins, strict=True))
+        if not fits(index, x.shape):
+            index, shape, margins = enlarge(index, x.shape)
+            padded = self.xp.full(shape, fill, x.dtype)
+            padded[tuple(slice(at, at + n) for at, n in zip(margins, x.shape, strict=True))] = x
+            x = padded
         offset = flatten(index, x.shape)
+        steps = dict(offset.terms)
         return self.xp.lib.stride_tricks.as_strided(
             self.xp.ravel(x)[offset.offset :],
             [axis.extent for axis in domain],
-            [offset.coefficient(axis) * x.itemsize for axis in domain],
+            [steps.get(axis, 0) * x.itemsize for axis in domain],
         )
 
     def _sum(self, x: Array, domain: Sequence[Axis], index: Index, shape: Shape) -> Array:

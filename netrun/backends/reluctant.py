@@ -8,12 +8,17 @@ so that the same script always gives the same bits.
 from __future__ import annotations
 
 import functools
+import threading
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from netrun.backends.array import ArrayBackend
+from netrun.backends.array import Array, ArrayBackend
 from netrun.backends.base import Backend, Executable, Run
+from netrun.backends.tiles import CompiledTile, Tile
 from netrun.compiler.affine import axes_in, positions
 from netrun.compiler.graph import Function, walk
 from netrun.compiler.inlining import view_index
@@ -22,23 +27,59 @@ from netrun.compiler.value import Value
 
 # In the time that NumPy takes for one element.
 KERNEL_COST, CALL_COST, PRODUCT_COST = 150e6, 10e3, 1 / 50
+TILE_COST, LEAST_TILED_COST, THREADED_COST = 250e6, 3e6, 40e6
+MOST_TILES = 64
 MOST_IN_A_ROW = 2
 """A shape that is used more often than this without a change has come to stay."""
+
+_limiting = threading.Lock()
 
 
 class ReluctantBackend:
     device = None
 
     def __init__(self, compiler: Backend) -> None:
-        self._compiler = compiler
+        self._compiler, self._plain = compiler, _TilingBackend(compiler)
 
     def compile(self, function: Function) -> Executable:
-        return _ReluctantExecutable(function, self._compiler)
+        return _ReluctantExecutable(function, self._compiler, self._plain)
+
+
+class _TilingBackend(ArrayBackend):
+    """Compiles a tile of a convolution, once NumPy has spent on it what that costs."""
+
+    def __init__(self, compiler: Backend) -> None:
+        super().__init__()
+        self._spent: defaultdict[Tile, float] = defaultdict(float)
+        self._compiled = functools.lru_cache(MOST_TILES)(partial(CompiledTile, compiler=compiler))
+
+    def _compute(self, value: Value, *operands: Array) -> Array:
+        if isinstance(product := value.primitive, Contract):
+            cost, (x, w) = _product_cost(product), operands
+            if cost > LEAST_TILED_COST and (
+                tile := Tile.of(product, (x.shape, w.shape, value.shape))
+            ):
+                self._spent[tile] += cost
+                if self._spent[tile] > TILE_COST:
+                    return self._compiled(tile)(x, w, value.shape)
+            if self._compiled.cache_info().currsize and cost < THREADED_COST:
+                # BLAS's threads would go on spinning, on the cores that the next tile needs.
+                with _limiting, _thread_pools().limit(limits=1, user_api="blas"):
+                    return super()._compute(value, *operands)
+        return super()._compute(value, *operands)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 class _ReluctantExecutable:
-    def __init__(self, function: Function, compiler: Backend) -> None:
-        self._function, self._compiler, values = function, compiler, walk(function.outputs)
+    def __init__(self, function: Function, compiler: Backend, plain: Backend) -> None:
+        self._function, self._compiler, self._plain = function, compiler, plain
+        values = walk(function.outputs)
         kernels = 1 + sum(isinstance(x.primitive, Contract | Max | Sum) for x in values)
         self._runs_left = int(kernels * KERNEL_COST / sum(map(_cost, values), CALL_COST))
 
@@ -47,7 +88,7 @@ class _ReluctantExecutable:
         return self._compiler.compile(self._function)
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Run:
-        plain = ArrayBackend().compile(self._function).bind(inputs, outputs)
+        plain = self._plain.compile(self._function).bind(inputs, outputs)
         compiled = functools.cache(lambda: self._compiled.bind(inputs, outputs))
         in_a_row = 0
 
@@ -60,11 +101,16 @@ class _ReluctantExecutable:
         return run
 
 
+@functools.lru_cache(256)
+def _product_cost(product: Contract) -> float:
+    unfolded = sum(positions(axes_in(index)) for index in product.indexes)
+    return unfolded + positions(axes_in(*product.indexes)) * PRODUCT_COST
+
+
 def _cost(value: Value) -> float:
     match value.primitive:
-        case Contract(left, right, out):
-            unfolded = sum(positions(axes_in(index)) for index in (left, right, out))
-            return CALL_COST + unfolded + positions(axes_in(left, right, out)) * PRODUCT_COST
+        case Contract() as product:
+            return CALL_COST + _product_cost(product)
         case Scan():
             return 20 * CALL_COST * value.shape[0]
     is_free = view_index(value) is not None or not value.operands

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,6 +39,8 @@ class Affine(NamedTuple):
     def __add__(self, other: Affine | int) -> Affine:  # type: ignore[override]
         if not isinstance(other, Affine):
             return Affine(self.terms, self.offset + other)
+        if not self.terms or not other.terms:
+            return Affine(self.terms or other.terms, self.offset + other.offset)
         return _combination(((self, 1), (other, 1)))
 
     def __mul__(self, factor: int) -> Affine:  # type: ignore[override]
@@ -101,7 +104,7 @@ class Affine(NamedTuple):
         return True
 
     def substitute(self, replacements: Mapping[Axis, Affine]) -> Affine:
-        if not any([axis in replacements for axis, _ in self.terms]):
+        if not self.terms or not any(axis in replacements for axis, _ in self.terms):
             return self
         parts = [(replacements.get(axis) or Affine.of(axis), scale) for axis, scale in self.terms]
         return _combination(parts, self.offset)
@@ -113,7 +116,7 @@ def _combination(parts: Iterable[tuple[Affine, int]], offset: int = 0) -> Affine
         offset += part.offset * factor
         for axis, coefficient in part.terms:
             terms[axis] = terms.get(axis, 0) + coefficient * factor
-    return Affine(tuple(sorted([term for term in terms.items() if term[1]])), offset)
+    return Affine(tuple(sorted(filter(operator.itemgetter(1), terms.items()))), offset)
 
 
 Index = tuple[Affine, ...]
@@ -144,12 +147,12 @@ def compose(index: Index, shape: Shape, position: Index) -> Index:
 
 def flatten(index: Sequence[Affine], shape: Sequence[int]) -> Affine:
     """Return the offset of `index` in a C-ordered array."""
-    strides = [math.prod(shape[n + 1 :]) for n in range(len(shape))]
-    return _combination(zip(index, strides, strict=True))
+    strides = itertools.accumulate(shape[:0:-1], operator.mul, initial=1) if shape else ()
+    return _combination(zip(index[::-1], strides, strict=True))
 
 
 def fits(index: Index, shape: Shape) -> bool:
-    return all(entry.fits(size) for entry, size in zip(index, shape, strict=True))
+    return all(map(Affine.fits, index, shape))
 
 
 def colliding_axes(index: Index) -> set[Axis]:

@@ -11,18 +11,21 @@ def make_padding_explicit(value: Value) -> Value:
     """Pad operands that are read outside their shape, and crop results that are written there."""
     match value.primitive:
         case Sum(index) if not fits(index, value.shape):
-            inside, shape, margins = _enlarge(index, value.shape)
+            inside, shape, margins = enlarge(index, value.shape)
             larger = node(Sum(inside), value.operands, shape)
             return _shift(larger, margins, value.shape)
-        case Contract(left, right, out):
+        case Contract(left, right, out) if not _all_fit(value, left, right, out):
             (a, left), (b, right) = map(_pad, value.operands, (left, right))
-            out, shape, margins = _enlarge(out, value.shape)
-            if (a, b) != value.operands or shape != value.shape:
-                return _shift(node(Contract(left, right, out), (a, b), shape), margins, value.shape)
+            out, shape, margins = enlarge(out, value.shape)
+            return _shift(node(Contract(left, right, out), (a, b), shape), margins, value.shape)
     return value
 
 
-def _enlarge(index: Index, shape: Shape) -> tuple[Index, Shape, list[int]]:
+def _all_fit(value: Value, *indexes: Index) -> bool:
+    return all(map(fits, indexes, (x.shape for x in (*value.operands, value))))
+
+
+def enlarge(index: Index, shape: Shape) -> tuple[Index, Shape, list[int]]:
     """Return the index within the smallest shape that holds it, that shape, and its margins."""
     margins = [max(0, -entry.lowest) for entry in index]
     inside = tuple(entry + margin for entry, margin in zip(index, margins, strict=True))
@@ -31,7 +34,7 @@ def _enlarge(index: Index, shape: Shape) -> tuple[Index, Shape, list[int]]:
 
 
 def _pad(x: Value, index: Index) -> tuple[Value, Index]:
-    inside, shape, margins = _enlarge(index, x.shape)
+    inside, shape, margins = enlarge(index, x.shape)
     return _shift(x, [-margin for margin in margins], shape), inside
 
 

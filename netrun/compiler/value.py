@@ -150,7 +150,8 @@ def view(x: Value, index: Index, shape: Shape, fill: float = 0) -> Value:
 
 
 def broadcast(x: Value, shape: Shape) -> Value:
-    if np.broadcast_shapes(x.shape, shape) != shape:
+    pairs = zip(x.shape[::-1], shape[::-1], strict=False)
+    if x.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
         raise ValueError(f"cannot broadcast {x.shape} to {shape}")
     trailing = zip(axes(*shape)[len(shape) - x.ndim :], x.shape, strict=True)
     return view(x, tuple(axis if size > 1 else Affine() for axis, size in trailing), shape)

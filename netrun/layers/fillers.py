@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from google.protobuf.message import Message
@@ -16,8 +16,10 @@ from netrun.errors import did_you_mean
 from netrun.layers.base import BaseLayer
 from netrun.proto import caffe_pb2
 
+if TYPE_CHECKING:
+    from numpy.random import Generator as Random
+
 Settings = caffe_pb2.FillerParameter
-Random = np.random.Generator
 
 
 def _constant(param: Settings, shape: Shape, random: Random) -> np.ndarray:

@@ -71,7 +71,7 @@ class Assembly:
         self.params: list[Param] = []
         self.forward_hooks, self.backward_hooks = Hooks(), Hooks()
         self._named_params: dict[str, Param] = {}
-        self._backend: Backend = new_backend(devices.chosen_gpu())
+        self._use_backend(new_backend(devices.chosen_gpu()))
         self._pipelines: dict[Hashable, Pipeline] = {}
 
         unread: set[str] = set()
@@ -101,7 +101,7 @@ class Assembly:
 
     def move_to(self, gpu: int | None) -> None:
         self.forget_pipelines()
-        self._backend = new_backend(gpu)
+        self._use_backend(new_backend(gpu))
         self._place_blobs()
 
     def wait(self) -> None:
@@ -146,11 +146,14 @@ class Assembly:
         self.wait()
         self._pipelines.clear()
 
+    def _use_backend(self, backend: Backend) -> None:
+        self._backend, self._reluctant = backend, ReluctantBackend(backend)
+
     def _backend_for(self, other_shapes: int) -> Backend:
         # Training is always compiled, or a resumed run would differ from an unbroken one.
         is_tested = self.state.phase == caffe_pb2.TEST and self.device is None
         is_restless = other_shapes >= USUAL_SHAPES or self._example_shapes() != self._declared
-        return ReluctantBackend(self._backend) if is_tested and is_restless else self._backend
+        return self._reluctant if is_tested and is_restless else self._backend
 
     def _example_shapes(self) -> list[Shape]:
         return [self.blobs[name].shape[1:] for name in self.inputs]

@@ -114,7 +114,10 @@ class Plan:
 
     def release(self) -> None:
         """Free the memory that only the next run would use."""
-        self.settled = False
+        self.unsettle()
+        # Its inputs must still warn it, for it may owe results. The rest cannot unsettle it more.
+        for cell in self._results.keys() - self._inputs.keys():
+            cell.unfollow(self)
         for variant in self._variants.values():
             variant.run, variant.arrays = None, []
 

@@ -19,7 +19,7 @@ from netrun.compiler.nest import PICKED, Inside, Total
 from netrun.compiler.primitives import Constant, DType, Iota, Map
 
 SHORT_BODY = 24
-"""Operations. In a longer body the guards matter little, and a second copy takes long to compile."""
+"""Operations. In a longer body the guards matter little, and a second copy is slow to compile."""
 
 Spans = Mapping[Axis, Span]
 Terms = dict[int, Vector]

@@ -14,7 +14,7 @@ from netrun.compiler.nest import Buffer
 from netrun.memory import CACHE_LINE
 
 HASTE = 1.3
-"""A kernel moves on to the next stretch only between runs of its innermost loop, and must make up for that."""
+"""The fetching should be done somewhat before the kernel is."""
 
 
 class Stretch(NamedTuple):

@@ -203,8 +203,9 @@ class _Scheduler:
             return {across: min(self.lanes, across.extent)}
         lane = kernel.lane
         if (
-            kernel.serial
-            and lane not in (None, *kernel.serial)
+            lane
+            and kernel.serial
+            and lane not in kernel.serial
             and self._stride(lane) == self.lanes
         ):
             # The serial loops run inside, and would take only part of each line that they pass.
