@@ -42,12 +42,16 @@ def rewrite(
     new = dict(replacements or {})
     for value in walk(roots, stop=new):
         if value not in new:
-            operands = tuple([new[operand] for operand in value.operands])
-            unchanged = operands == value.operands
-            new[value] = rule(
-                value if unchanged else node(value.primitive, operands, value.shape, value.dtype)
-            )
+            new[value] = rule(rebuilt(value, new))
     return new
+
+
+def rebuilt(value: Value, new: Mapping[Value, Value]) -> Value:
+    """Return a Value on the new forms of its operands."""
+    operands = tuple([new[operand] for operand in value.operands])
+    if operands == value.operands:
+        return value
+    return node(value.primitive, operands, value.shape, value.dtype)
 
 
 def substitute(roots: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:

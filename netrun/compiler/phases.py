@@ -2,6 +2,9 @@
 
 At stride s, tap `s*q + p` of place y meets pixel `s*(y + q) + p`. So the pixels of each phase p
 form a signal of their own. An 11x11 filter at stride 4 becomes a 3x3 one on 16 times the channels.
+
+Dilation is the same with places and taps exchanged. Each phase of the places is then convolved
+with the undilated filter.
 """
 
 from __future__ import annotations

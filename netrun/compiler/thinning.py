@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, fits
-from netrun.compiler.graph import Function, merger
+from netrun.compiler.graph import Function, merger, rebuilt
 from netrun.compiler.primitives import Contract, Map, Scan, Sum, View
 from netrun.compiler.value import Value, node, view
 
@@ -22,7 +22,15 @@ def thin_strided_products(function: Function) -> Function:
     if any(isinstance(value.primitive, Scan) for value in function.values()):
         return function
     function = function.rewritten(_compacted, _spread_once, merger())
-    return function.rewritten(_Thinner(function))
+    values = function.values()
+    readers = Counter([*function.outputs, *(x for value in values for x in set(value.operands))])
+    new: dict[Value, Value] = {}
+    sole: set[Value] = set()
+    for value in values:
+        new[value] = _passed_back(rebuilt(value, new), sole, MOST_DEPTH)
+        if readers[value] == 1:
+            sole.add(new[value])
+    return function.with_values(new)
 
 
 def skips_elements(value: Value) -> bool:
@@ -79,39 +87,25 @@ def _spread_once(value: Value) -> Value:
     return value
 
 
-class _Thinner:
-    """A rule for `rewrite`, which moves each skipping view back through what only it reads."""
+def _thinned(x: Value, skipping: View, shape: Shape, sole: set[Value], depth: int) -> Value:
+    """Return `skipping` of x, computing no more than that of the Values that have a sole reader."""
+    if x in sole and depth:
+        if isinstance(x.primitive, Map):
+            thin = {y: _thinned(y, skipping, shape, sole, depth - 1) for y in set(x.operands)}
+            return node(x.primitive, tuple(thin[y] for y in x.operands), shape, x.dtype)
+        if (strided := _with_strides(x, skipping.index, shape)) is not None:
+            product = _compacted(strided)
+            operands = tuple(
+                y if y in x.operands else _passed_back(y, sole, depth - 1) for y in product.operands
+            )
+            return node(product.primitive, operands, shape)
+    return view(x, skipping.index, shape)
 
-    def __init__(self, function: Function) -> None:
-        values = function.values()
-        self._readers = Counter([*function.outputs, *(x for y in values for x in set(y.operands))])
-        self._old = iter(values)
 
-    def __call__(self, value: Value) -> Value:
-        # The Value may have been rebuilt on thinned operands, but it has the same readers.
-        self._readers[value] = self._readers[next(self._old)]
-        if not skips_elements(value):
-            return value
-        assert isinstance(value.primitive, View)
-        return self._thinned(value.operands[0], value.primitive.index, value.shape, MOST_DEPTH)
-
-    def _thinned(self, x: Value, index: Index, shape: Shape, depth: int) -> Value:
-        if self._readers[x] == 1 and depth:
-            if isinstance(x.primitive, Map):
-                thin = {y: self._thinned(y, index, shape, depth - 1) for y in x.operands}
-                return node(x.primitive, tuple(map(thin.__getitem__, x.operands)), shape, x.dtype)
-            if (product := _with_strides(x, index, shape)) is not None:
-                return self._with_thinned_operands(_compacted(product), depth - 1)
-        return view(x, index, shape)
-
-    def _with_thinned_operands(self, product: Value, depth: int) -> Value:
-        operands = tuple(
-            self._thinned(x.operands[0], x.primitive.index, x.shape, depth)
-            if isinstance(x.primitive, View) and skips_elements(x) and x not in self._readers
-            else x
-            for x in product.operands
-        )
-        return node(product.primitive, operands, product.shape)
+def _passed_back(value: Value, sole: set[Value], depth: int) -> Value:
+    if isinstance(value.primitive, View) and skips_elements(value):
+        return _thinned(value.operands[0], value.primitive, value.shape, sole, depth)
+    return value
 
 
 def _with_strides(x: Value, index: Index, shape: Shape) -> Value | None:

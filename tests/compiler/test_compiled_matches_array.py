@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netrun
-from netrun.backends.cpu import lanes, passes, regions, schedule, splitting
+from netrun.backends.cpu import errands, lanes, passes, regions, schedule, splitting
 from netrun.backends.cpu.target import host_target
 from netrun.compiler import winograd
 
@@ -63,6 +63,9 @@ def test_any_choice_of_lanes_splits_and_tasks_is_right(seed, first_seed, monkeyp
     monkeypatch.setattr(regions, "saving", lambda members, *rest: len(members) + rng.random())
     monkeypatch.setattr(schedule, "PARALLEL_CYCLES", 3000)
     monkeypatch.setattr(schedule, "DISTANT_BYTES", 1024)
+    monkeypatch.setattr(schedule, "SHARED_BYTES", 1024)
+    monkeypatch.setattr(errands, "NEAR_FLOATS", 0)
+    monkeypatch.setattr(errands, "SHORTEST_FLOATS", 4)
     monkeypatch.setenv("NETRUN_THREADS", str(2 + seed % 2))
     monkeypatch.setenv("NETRUN_CACHE_DIR", str(tmp_path))
     compare(first_seed + 5_000 + seed, monkeypatch)

@@ -1,10 +1,13 @@
 """Training steps that take the paths of large nets, and the plans of those nets themselves."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 import netrun
 from netrun.backends.cpu import executable, regions
+from netrun.backends.cpu.errands import plan_errands
 from netrun.backends.cpu.kernel import make_kernel
 from netrun.backends.cpu.passes import plan_nests
 from netrun.backends.cpu.schedule import make_schedule
@@ -114,6 +117,30 @@ def test_of_each_convolution_only_one_blob_lasts_until_the_backward_pass(plan):
     blob = 256 * 16 * 32 * 32
     # Three results and the sum of two, and two gradients at a time.
     assert lay_out_memory(nests, lambda buffer: buffer.size).size < 6.5 * blob
+
+
+def test_products_fetch_only_their_own_chunks_memory(plan):
+    nests, layouts = plan(residual(batch=128, planes=32, size=32), threads=2)
+    errands = plan_errands(nests, layouts, TARGET.lanes)
+    assert errands
+    for product, own in errands.items():
+        assert "dot" in product.totals
+        for buffer, start, stride, length in own:
+            floats = layouts[buffer].floats(buffer.size, TARGET.lanes)
+            assert buffer not in product.stage.local
+            assert length <= stride + 8 * 32 * TARGET.lanes
+            assert start + length <= floats + 2 * stride
+
+
+def test_a_transforms_slabs_fall_into_different_cache_sets(plan):
+    nests, layouts = plan(residual(batch=128, planes=32, size=32), threads=2)
+    transforms = [(nest, buffer) for nest in nests for buffer in nest.slab_depths]
+    assert transforms
+    for nest, buffer in transforms:
+        own = {access for access in nest.accesses if access.buffer is buffer}
+        offsets = [layouts[buffer].locate(access, TARGET.lanes).linear.offset for access in own]
+        sets = Counter(offset // 16 % 64 for offset in offsets if buffer.size > 8192)
+        assert max(sets.values(), default=0) <= 4
 
 
 def test_only_shapes_that_keep_changing_are_left_uncompiled(make_net, monkeypatch):

@@ -168,6 +168,14 @@ def test_scalar_functions_are_accurate_to_the_last_bits(formula, reference, low,
         assert_allclose(run(formula, SPECIAL), reference(SPECIAL), rtol=3e-6, atol=1e-37)
 
 
+@pytest.mark.parametrize("exponent", [-0.75, -0.5, -0.25, 0.25, 0.75])
+def test_powers_in_quarters(exponent, backend):
+    x = np.float32([*np.geomspace(1e-30, 1e30, 1000), 0, np.inf, -1, np.nan])
+    with np.errstate(all="ignore"):
+        expected = x.astype(float) ** exponent
+    assert_allclose(run(lambda x: ops.power(x, exponent), x), expected, rtol=5e-7)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_nan_reaches_the_maximum_wherever_it_stands(axis, backend):
     x = normal(40, 40)

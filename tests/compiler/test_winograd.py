@@ -13,12 +13,12 @@ from netrun.compiler.primitives import Transform
 from .running import normal, run, trace
 
 
-def all_passes(kernel, pad, groups):
+def all_passes(kernel, pad, groups, stride=1, dilation=1):
     def formula(x, w, dy):
         rank, depth, width = len(kernel), w.shape[1], w.shape[0] // groups
         n, g, k, c, *rest = ops.axes(x.shape[0], groups, width, depth, *dy.shape[2:], *kernel)
         places, taps = rest[:rank], rest[rank:]
-        pixel = (place + tap - pad for place, tap in zip(places, taps, strict=True))
+        pixel = (stride * at + dilation * tap - pad for at, tap in zip(places, taps, strict=True))
         out = (n, g * width + k, *places)
         y = ops.contract(x.at(n, g * depth + c, *pixel), w.at(g * width + k, c, *taps), out)
         return [y, *gradients([(y, dy)], [x, w])]
@@ -39,14 +39,34 @@ def all_passes(kernel, pad, groups):
     ],
 )
 def test_it_gives_the_direct_result(sizes, kernel, pad, groups, transforms, monkeypatch):
+    check(monkeypatch, sizes, kernel, pad, groups, transforms)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "pad", "groups", "stride", "dilation"),
+    [
+        pytest.param((67, 67), (11, 11), 0, 1, 4, 1, id="11x11-at-stride-4"),
+        pytest.param((40, 37), (7, 7), 3, 2, 2, 1, id="padded-grouped-with-pixels-left-over"),
+        pytest.param((60,), (8,), 1, 1, 2, 1, id="one-axis-whole-phases"),
+        pytest.param((23, 26), (3, 3), 2, 1, 1, 2, id="dilated"),
+    ],
+)
+def test_strides_and_dilation_become_phases(
+    sizes, kernel, pad, groups, stride, dilation, monkeypatch
+):
+    check(monkeypatch, sizes, kernel, pad, groups, 6, stride, dilation)
+
+
+def check(monkeypatch, sizes, kernel, pad, groups, transforms, stride=1, dilation=1):
     monkeypatch.setenv("NETRUN_BACKEND", "compiled")
     monkeypatch.setattr(winograd, "SMALLEST_PRODUCT", 0)
     for cost in ("DATA_COST", "FILTER_COST"):
         monkeypatch.setattr(winograd, cost, 0)
-    counts = [size + 2 * pad - taps + 1 for size, taps in zip(sizes, kernel, strict=True)]
+    reach = [dilation * (taps - 1) + 1 for taps in kernel]
+    counts = [(size + 2 * pad - n) // stride + 1 for size, n in zip(sizes, reach, strict=True)]
     shapes = (3, 16, *sizes), (20, 16 // groups, *kernel), (3, 20, *counts)
     arrays = [normal(*shape, seed=n) for n, shape in enumerate(shapes)]
-    formula = all_passes(kernel, pad, groups)
+    formula = all_passes(kernel, pad, groups, stride, dilation)
     function = trace(formula, *arrays)
 
     # Each of the three arrays is transformed once, and each result transformed back.
