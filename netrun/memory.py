@@ -44,6 +44,10 @@ def capacity() -> int:
     return int(min(limits))
 
 
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 def aligned_zeros(count: int, dtype: str) -> np.ndarray:
     """No vector load from the result straddles two cache lines."""
     size = count * np.dtype(dtype).itemsize

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import netrun
 from netrun import compiler as ops
 from netrun.backends import new_backend
-from netrun.backends.cpu import CpuBackend, cache, jit
+from netrun.backends.cpu import CpuBackend, cache, jit, pool
 from netrun.backends.cpu.codegen import generate
 from netrun.backends.cpu.kernel import make_kernel
 from netrun.backends.cpu.passes import plan_nests
@@ -222,3 +222,24 @@ def test_rows_are_added_to_a_table_in_place():
     executable.bind([table, rows, x], [table])()
     assert_allclose(table, expected, atol=1e-6)
     assert executable.program.arena_size < table.nbytes
+
+
+@pytest.mark.parametrize(
+    ("files", "threads"),
+    [
+        pytest.param({"cpu.max": "250000 100000\n"}, 3, id="cgroups-2"),
+        pytest.param({"cpu.max": "max 100000\n"}, 8, id="cgroups-2-unlimited"),
+        pytest.param({"cpu.max": "1600000 100000\n"}, 8, id="more-than-the-affinity"),
+        pytest.param({"cpu/cpu.cfs_quota_us": "50000\n"}, 1, id="cgroups-1"),
+        pytest.param({"cpu/cpu.cfs_quota_us": "-1\n"}, 8, id="cgroups-1-unlimited"),
+        pytest.param({}, 8, id="no-container"),
+    ],
+)
+def test_threads_follow_the_affinity_and_the_quota(files, threads, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in {"cpu/cpu.cfs_period_us": "100000\n", **files}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.delenv("NETRUN_THREADS", raising=False)
+    monkeypatch.setattr(pool, "CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(8)), raising=False)
+    assert pool.thread_count() == threads

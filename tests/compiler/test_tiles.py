@@ -10,7 +10,7 @@ from netrun.backends.cpu import executable
 from .running import normal
 
 LAYER = """layer {{ name: "y" type: "{}" bottom: "x" top: "y"
-                    convolution_param {{ num_output: 12 {} weight_filler {{ type: "xavier" }} }} }}"""
+            convolution_param {{ num_output: 12 {} weight_filler {{ type: "xavier" }} }} }}"""
 SIZES = (48, 48), (97, 70), (45, 130), (101, 99)
 
 

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from netrun.backends.cpu.layout import PLAIN, Layout, round_up
+from netrun.backends.cpu.layout import PLAIN, Layout
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, flatten, positions
 from netrun.compiler.nest import PICKED, Access, Buffer, Nest, Recurrence
+from netrun.memory import round_up
 
 COPY_CYCLES = 5.0
 """For each vector that changes its layout."""

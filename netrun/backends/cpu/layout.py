@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from netrun.compiler.affine import Affine, Axis, Index, Shape, flatten
 from netrun.compiler.nest import Access
+from netrun.memory import round_up
 
 LINE_FLOATS = 16
 
@@ -109,7 +110,3 @@ class Location(NamedTuple):
 def _strides(shape: Shape) -> list[int]:
     """Return the size of the whole, then the stride of each dimension."""
     return [math.prod(shape[n:]) for n in range(len(shape) + 1)]
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

@@ -19,6 +19,9 @@ from netrun.errors import NetrunError
 from netrun.memory import aligned_zeros
 
 MAX_THREADS = 1024
+CGROUP = Path("/sys/fs/cgroup")
+# Where a container states its quota and the period of that, under cgroups 2 and 1.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 _ENTRY = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p
@@ -35,9 +38,12 @@ def thread_count() -> int:
             )
         return int(setting)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores or 1, math.ceil(int(quota) / int(period)))
+    for names in _QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):
+            words = " ".join((CGROUP / name).read_text() for name in names).split()
+            quota, period = map(int, words)
+            if quota > 0:
+                cores = min(cores or 1, math.ceil(quota / period))
     return cores or 1
 
 

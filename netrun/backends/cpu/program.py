@@ -10,7 +10,6 @@ from netrun.backends.cpu.codegen import generate
 from netrun.backends.cpu.errands import plan_errands
 from netrun.backends.cpu.fetching import Stretch, as_stretches
 from netrun.backends.cpu.kernel import Kernel, make_kernel
-from netrun.backends.cpu.layout import round_up
 from netrun.backends.cpu.passes import plan_nests
 from netrun.backends.cpu.relayout import Layouts
 from netrun.backends.cpu.schedule import Turns, make_schedule
@@ -19,7 +18,7 @@ from netrun.backends.cpu.target import Target
 from netrun.compiler.graph import Function
 from netrun.compiler.nest import Buffer, Nest, Recurrence, Region
 from netrun.compiler.stages import lay_out_memory, plan_memory
-from netrun.memory import CACHE_LINE
+from netrun.memory import CACHE_LINE, round_up
 
 PAGE, STAGGER = 4096, 5 * CACHE_LINE
 """Buffers that start at the same place in a page would compete for the same cache sets."""

@@ -10,12 +10,13 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from netrun.backends.cpu.kernel import Address, Kernel
-from netrun.backends.cpu.layout import Location, round_up
+from netrun.backends.cpu.layout import Location
 from netrun.backends.cpu.target import Target
 from netrun.compiler.affine import Affine, Axis
 from netrun.compiler.nest import TIME
 from netrun.compiler.primitives import Map
 from netrun.compiler.scalar_ops import SCALAR_OPS
+from netrun.memory import round_up
 
 TASK_CYCLES = 1500
 """The least work that is worth claiming as a task."""

@@ -10,10 +10,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from netrun.backends.cpu.layout import Layout, round_up
+from netrun.backends.cpu.layout import Layout
 from netrun.backends.cpu.relayout import Layouts
 from netrun.compiler.affine import Affine, Axis, axes, axes_in, positions
 from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, Store, Term, Total
+from netrun.memory import round_up
 
 PART_FLOATS = 64 * 1024
 """How much one part may read: half of a small L2 cache."""

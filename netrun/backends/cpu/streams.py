@@ -11,9 +11,9 @@ import math
 from collections.abc import Sequence
 
 from netrun.backends.cpu.kernel import Share
-from netrun.backends.cpu.layout import round_up
 from netrun.compiler.nest import Nest, Recurrence
 from netrun.compiler.streams import stream_axes, weight_count
+from netrun.memory import round_up
 
 FEWEST_ROWS = 4
 """With fewer, a product is limited by loading its weights."""

@@ -24,6 +24,7 @@ from netrun.compiler.nest import Buffer, Nest, Recurrence
 from netrun.compiler.stages import lay_out_memory
 from netrun.compiler.streams import stream_axes
 from netrun.errors import NetrunError
+from netrun.memory import round_up
 from netrun.mirror import DeviceArray
 
 ALIGNMENT = 256
@@ -87,7 +88,9 @@ class CudaExecutable:
         launches = [launch for section in self.sections for launch in section.launches]
         sources = [launch.source for launch in launches if isinstance(launch, Kernel)]
         self.functions = dict(zip(sources, self.gpu.load(sources), strict=True))
-        self.memory = lay_out_memory(program.nests, lambda buffer: _aligned(4 * buffer.size))
+        self.memory = lay_out_memory(
+            program.nests, lambda buffer: round_up(4 * buffer.size, ALIGNMENT)
+        )
         self.arena_size = self.memory.size + max((x.workspace for x in launches), default=0)
 
     def bind(
@@ -191,7 +194,3 @@ def _persistent_streams(body: Sequence[Nest]) -> dict[Nest, Axis] | None:
     work = sum(positions(x.axes) // streams[x].extent * max(len(x.totals), 1) for x in body)
     shared = sum(2 * 4 * PERSISTENT_BLOCK * len(nest.totals) for nest in body)
     return streams if work <= MOST_PERSISTENT_WORK and shared <= SHARED_BYTES else None
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
