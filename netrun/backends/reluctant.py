@@ -2,16 +2,17 @@
 
 A face detector's pyramid has new shapes for every photo, and each takes a hundred times longer to
 compile than to run on NumPy. The choice rests on counts alone, and never on the clock or the cache,
-so that the same script always gives the same bits.
+so that the same script always gives the same bits. Until then, only the tiles of large convolutions
+are compiled, which serve every shape.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from netrun.compiler.value import Value
 # In the time that NumPy takes for one element.
 KERNEL_COST, CALL_COST, PRODUCT_COST = 150e6, 10e3, 1 / 50
 TILE_COST, LEAST_TILED_COST, THREADED_COST = 250e6, 3e6, 40e6
+"""Of compiling a tile, and of the least product that gains from a tile and from BLAS's threads."""
 MOST_TILES = 64
 MOST_IN_A_ROW = 2
 """A shape that is used more often than this without a change has come to stay."""
@@ -50,23 +52,39 @@ class _TilingBackend(ArrayBackend):
 
     def __init__(self, compiler: Backend) -> None:
         super().__init__()
+        self._compiler = compiler
         self._spent: defaultdict[Tile, float] = defaultdict(float)
-        self._compiled = functools.lru_cache(MOST_TILES)(partial(CompiledTile, compiler=compiler))
+        self._tiles: dict[Tile, CompiledTile] = {}
 
     def _compute(self, value: Value, *operands: Array) -> Array:
-        if isinstance(product := value.primitive, Contract):
-            cost, (x, w) = _product_cost(product), operands
-            if cost > LEAST_TILED_COST and (
-                tile := Tile.of(product, (x.shape, w.shape, value.shape))
-            ):
-                self._spent[tile] += cost
-                if self._spent[tile] > TILE_COST:
-                    return self._compiled(tile)(x, w, value.shape)
-            if self._compiled.cache_info().currsize and cost < THREADED_COST:
-                # BLAS's threads would go on spinning, on the cores that the next tile needs.
-                with _limiting, _thread_pools().limit(limits=1, user_api="blas"):
+        if isinstance(value.primitive, Contract):
+            cost = _product_cost(value.primitive)
+            if cost > LEAST_TILED_COST and (tile := self._tile_for(value, cost)):
+                return tile(operands[0], operands[1], value.shape)
+            if self._tiles and cost < THREADED_COST:
+                with _one_blas_thread():
                     return super()._compute(value, *operands)
         return super()._compute(value, *operands)
+
+    def _tile_for(self, value: Value, cost: float) -> CompiledTile | None:
+        if (tile := Tile.of(value)) is None:
+            return None
+        if tile not in self._tiles and len(self._tiles) < MOST_TILES:
+            self._spent[tile] += cost
+            if self._spent[tile] > TILE_COST:
+                self._tiles[tile] = CompiledTile(tile, self._compiler)
+        return self._tiles.get(tile)
+
+
+@contextlib.contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """BLAS's other threads would go on spinning, on the cores that the next tile needs."""
+    with contextlib.ExitStack() as stack:
+        # The limit holds for the whole process, so only one caller at a time may set and lift it.
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
 
 
 @functools.cache

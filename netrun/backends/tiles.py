@@ -1,19 +1,19 @@
-"""Convolutions for images of any size, from machine code that is made for one tile of them."""
+"""Convolutions for images of any size, from machine code that is made for one tile of one image."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from netrun.backends.base import Backend
-from netrun.compiler.affine import Affine, Axis, Shape, axes_in, colliding_axes, positions
+from netrun.compiler.affine import Affine, Axis, Shape, axes_in, colliding_axes, fits, positions
 from netrun.compiler.graph import Function
-from netrun.compiler.primitives import Contract, DType
-from netrun.compiler.value import node, placeholder
+from netrun.compiler.primitives import Contract
+from netrun.compiler.value import Value, node, placeholder
 
 SIDE, WIDE_SIDE, LIGHT_PIXEL = 24, 48, 100_000
 """A tile is wide if a pixel takes fewer multiplications than that. Winograd's tiles divide both."""
@@ -22,44 +22,56 @@ MOST_WASTE = 2.5
 
 
 class Tile(NamedTuple):
-    """A convolution whose last two dimensions are cut to a square. Its arrays need no padding."""
+    """A convolution of one image whose result is a square."""
 
     product: Contract
     shapes: tuple[Shape, Shape, Shape]
-    strides: tuple[int, ...]
+    """Of what it reads of the image, of the filters, and of the result."""
+    strides: Shape
 
     @staticmethod
-    def of(product: Contract, shapes: tuple[Shape, Shape, Shape]) -> Tile | None:
-        """Return the tile of a contraction, if it is a convolution that is large enough."""
-        left, right, out = product.indexes
-        places = axes_in(out[-2:])
-        is_plane = list(map(Affine.of, places)) == list(out[-2:]) and len(places) == 2
-        if not is_plane or tuple(axis.extent for axis in places) != shapes[2][-2:]:
+    def of(value: Value) -> Tile | None:
+        """Return the tile of a Value, if that is a convolution of images that are large enough."""
+        if not isinstance(value.primitive, Contract) or not _convolves_images(value):
             return None
-        strides = tuple(e.coefficient(axis) for e, axis in zip(left[-2:], places, strict=False))
-        elsewhere = axes_in(left[:-2], right, out[:-2])
-        slides = len(strides) == 2 and min(strides) > 0 and colliding_axes(left)
-        if not slides or any(axis in elsewhere for axis in places):
-            return None
-        if any(entry.coefficient(a) for entry, a in zip(left[-2:], places[::-1], strict=True)):
-            return None
-        per_pixel = positions(axes_in(left, right, out)) // positions(places)
+        (left, right, out), (x, w) = value.primitive.indexes, value.operands
+        batch, places = out[0].axes, axes_in(out[2:])
+        per_pixel = positions(axes_in(left, right, out)) // positions([*batch, *places])
         side = WIDE_SIDE if per_pixel < LIGHT_PIXEL else SIDE
         covered = math.prod(math.ceil(axis.extent / side) * side for axis in places)
         if covered > MOST_WASTE * positions(places):
             return None
+        strides = tuple(map(Affine.coefficient, left[2:], places))
         changes = {axis: Affine.of(Axis(axis.number, side)) for axis in places}
+        changes |= dict.fromkeys(batch, Affine())
         left, out = (tuple(entry.substitute(changes) for entry in index) for index in (left, out))
-        seen = (*shapes[0][:-2], *(entry.highest + 1 for entry in left[-2:]))
-        return Tile(
-            Contract(left, right, out), (seen, shapes[1], (*shapes[2][:-2], side, side)), strides
-        )
+        seen = (1, x.shape[1], *(entry.highest + 1 for entry in left[2:]))
+        shapes = seen, w.shape, (1, value.shape[1], side, side)
+        return Tile(Contract(left, right, out), shapes, strides)
+
+
+def _convolves_images(value: Value) -> bool:
+    """Whether windows slide over the rows and the columns of each image, and stay inside it."""
+    assert isinstance(value.primitive, Contract)
+    (left, right, out), x = value.primitive.indexes, value.operands[0]
+    if not len(left) == len(out) == 4 or not fits(left, x.shape) or not colliding_axes(left):
+        return False
+    for n in (0, 2, 3):
+        whole = [Axis(axis.number, value.shape[n]) for axis in out[n].axes]
+        others = axes_in(left[:n], left[n + 1 :], right, out[:n], out[n + 1 :])
+        if n == 0 and x.shape[0] == value.shape[0] == 1:
+            continue
+        if [out[n]] != list(map(Affine.of, whole)) or whole[0] in others:
+            return False
+        if left[n].coefficient(whole[0]) < 1:
+            return False
+    return left[0] == out[0] and x.shape[0] == value.shape[0] and out[2].axes < out[3].axes
 
 
 class CompiledTile:
     def __init__(self, tile: Tile, compiler: Backend) -> None:
         inputs = [placeholder(name, shape) for name, shape in zip("xw", tile.shapes, strict=False)]
-        result = node(tile.product, tuple(inputs), tile.shapes[2], DType.FLOAT)
+        result = node(tile.product, tuple(inputs), tile.shapes[2])
         self._strides = tile.strides
         self._x, self._w, self._y = (np.zeros(shape, np.float32) for shape in tile.shapes)
         executable = compiler.compile(Function(inputs, [result], steady=frozenset([1])))
@@ -67,19 +79,18 @@ class CompiledTile:
 
     def __call__(self, x: np.ndarray, w: np.ndarray, shape: Shape) -> np.ndarray:
         y, self._w[...] = np.empty(shape, np.float32), w
-        for number, corner in enumerate(self._corners(shape)):
-            seen = _window(x, [n * s for n, s in zip(corner, self._strides, strict=True)], self._x)
-            if seen.shape != self._x.shape:
+        starts = (range(0, size, self._y.shape[-1]) for size in shape[2:])
+        for number, (image, *corner) in enumerate(itertools.product(range(shape[0]), *starts)):
+            first_pixel = [n * stride for n, stride in zip(corner, self._strides, strict=True)]
+            seen = _window(x[image], first_pixel, self._x)
+            if seen.size < self._x.size:
                 # Winograd's method would carry what is left of another image into this one.
                 self._x[...] = 0
             _window(self._x, (0, 0), seen)[...] = seen
             self._run(refresh=not number)
-            part = _window(y, corner, self._y)
-            part[...] = _window(self._y, (0, 0), part)
+            part = _window(y[image], corner, self._y)
+            part[...] = _window(self._y[0], (0, 0), part)
         return y
-
-    def _corners(self, shape: Shape) -> Iterator[tuple[int, ...]]:
-        return itertools.product(*(range(0, size, self._y.shape[-1]) for size in shape[-2:]))
 
 
 def _window(array: np.ndarray, corner: Sequence[int], like: np.ndarray) -> np.ndarray:

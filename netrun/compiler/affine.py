@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
@@ -22,11 +23,9 @@ class Axis(NamedTuple):
         return f"i{self.number}<{self.extent}>"
 
 
-class Affine(NamedTuple):
-    """`offset + sum(coefficient * axis)`. Terms are sorted, so equal sums compare equal.
-
-    It is a tuple only because those are quick to hash, which is much of what compiling does.
-    """
+@dataclass(frozen=True, slots=True)
+class Affine:
+    """`offset + sum(coefficient * axis)`. Terms are sorted, so equal sums compare equal."""
 
     terms: tuple[tuple[Axis, int], ...] = ()
     offset: int = 0
@@ -36,14 +35,14 @@ class Affine(NamedTuple):
         # An axis with one position is always 0, and leaving it out simplifies every pass.
         return Affine(((axis, 1),) if axis.extent > 1 else ())
 
-    def __add__(self, other: Affine | int) -> Affine:  # type: ignore[override]
+    def __add__(self, other: Affine | int) -> Affine:
         if not isinstance(other, Affine):
             return Affine(self.terms, self.offset + other)
         if not self.terms or not other.terms:
             return Affine(self.terms or other.terms, self.offset + other.offset)
         return _combination(((self, 1), (other, 1)))
 
-    def __mul__(self, factor: int) -> Affine:  # type: ignore[override]
+    def __mul__(self, factor: int) -> Affine:
         terms = tuple((axis, coefficient * factor) for axis, coefficient in self.terms)
         return Affine(terms if factor else (), self.offset * factor)
 
@@ -53,11 +52,8 @@ class Affine(NamedTuple):
     def __rsub__(self, other: int) -> Affine:
         return self * -1 + other
 
-    def __radd__(self, other: int) -> Affine:
-        return self + other
-
-    def __rmul__(self, factor: int) -> Affine:  # type: ignore[override]
-        return self * factor
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         parts = [repr(axis) if scale == 1 else f"{scale}*{axis!r}" for axis, scale in self.terms]
@@ -152,7 +148,7 @@ def flatten(index: Sequence[Affine], shape: Sequence[int]) -> Affine:
 
 
 def fits(index: Index, shape: Shape) -> bool:
-    return all(map(Affine.fits, index, shape))
+    return all(itertools.starmap(Affine.fits, zip(index, shape, strict=True)))
 
 
 def colliding_axes(index: Index) -> set[Axis]:

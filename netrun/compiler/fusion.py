@@ -36,10 +36,10 @@ def _absorb(nests: list[Nest], guest: Nest, state: set[Buffer], accepts: Accepts
         return False
     # The nests that must stay before the guest, from among those passed on the way back.
     blockers: list[int] = []
-    is_apart = guest.buffers.isdisjoint if guest.stage == "main" else lambda buffers: False
     for position in reversed(range(len(nests))):
         host = nests[position]
-        if is_apart(host.buffers) and host.stage == "main" and not host.halts:
+        is_apart = guest.buffers.isdisjoint(host.buffers)
+        if is_apart and guest.stage == host.stage == "main" and not host.halts:
             continue
         if host.stage != guest.stage and isinstance(guest.stage, Recurrence):
             return False

@@ -96,7 +96,7 @@ class Function:
 
     def values(self) -> list[Value]:
         """Return every Value that the run needs, in order. The alarm comes as soon as it can."""
-        return self._values
+        return list(self._values)
 
     @cached_property
     def _values(self) -> list[Value]:

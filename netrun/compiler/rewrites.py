@@ -19,7 +19,7 @@ def roots_in_place_of_powers(value: Value) -> Value:
     x, exponent = value.operands[0], value.operands[1].primitive
     if not isinstance(exponent, Constant):
         return value
-    root = sqrt(x)
+    root = abs(sqrt(x))  # The root of -0 is -0, but its powers are not negative.
     result = {0.25: sqrt(root), 0.5: root, 0.75: root * sqrt(root)}.get(abs(exponent.number))
     return value if result is None else result if exponent.number > 0 else 1 / result
 

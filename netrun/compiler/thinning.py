@@ -7,6 +7,7 @@ pixel. If nothing else reads the other pixels, the layers before it leave them o
 from __future__ import annotations
 
 from collections import Counter
+from typing import NamedTuple
 
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes, axes_in, fits
 from netrun.compiler.graph import Function, merger, rebuilt
@@ -47,33 +48,38 @@ def _stride(entry: Affine) -> int:
     return entry.terms[0][1] if len(entry.terms) == 1 else 1
 
 
+class _Compact(NamedTuple):
+    """The elements of an array that a strided index names."""
+
+    inner: Index
+    """That index, into these alone."""
+    places: Index
+    """Where they lie in the whole array."""
+    shape: Shape
+
+    @staticmethod
+    def of(index: Index, shape: Shape) -> _Compact:
+        strided = [n for n, entry in enumerate(index) if _stride(entry) > 1 and fits(index, shape)]
+        inner, sizes = list(index), list(shape)
+        for n in strided:
+            (axis,) = index[n].axes
+            inner[n], sizes[n] = Affine.of(axis), axis.extent
+        places = list(axes(*sizes))
+        for n in strided:
+            places[n] = places[n] * _stride(index[n]) + index[n].offset
+        return _Compact(tuple(inner), tuple(places), tuple(sizes))
+
+
 def _compacted(value: Value) -> Value:
     if not isinstance(value.primitive, Contract):
         return value
-    left, right, out = value.primitive.left, value.primitive.right, value.primitive.out
-    parts = [
-        _compact(index, x.shape) for index, x in zip((left, right), value.operands, strict=True)
-    ]
-    out, spread, shape = _compact(out, value.shape)
-    operands = tuple(view(x, *part[1:]) for x, part in zip(value.operands, parts, strict=True))
-    if operands == value.operands and shape == value.shape:
+    (a, b), shapes = value.operands, [x.shape for x in (*value.operands, value)]
+    left, right, out = map(_Compact.of, value.primitive.indexes, shapes)
+    if [left.shape, right.shape, out.shape] == shapes:
         return value
-    product = node(Contract(parts[0][0], parts[1][0], out), operands, shape)
-    return node(Sum(spread), (product,), value.shape)
-
-
-def _compact(index: Index, shape: Shape) -> tuple[Index, Index, Shape]:
-    """Return the index into a compact array, where that lies in the whole one, and its shape."""
-    skips = [_stride(entry) > 1 and fits(index, shape) for entry in index]
-    sizes = tuple(
-        entry.axes[0].extent if skip else size
-        for entry, size, skip in zip(index, shape, skips, strict=True)
-    )
-    inner, outer = list(index), list(axes(*sizes))
-    for n in filter(skips.__getitem__, range(len(index))):
-        inner[n] = Affine.of(index[n].axes[0])
-        outer[n] = outer[n] * _stride(index[n]) + index[n].offset
-    return tuple(inner), tuple(outer), sizes
+    operands = view(a, left.places, left.shape), view(b, right.places, right.shape)
+    product = node(Contract(left.inner, right.inner, out.inner), operands, out.shape)
+    return node(Sum(out.places), (product,), value.shape)
 
 
 def _spread_once(value: Value) -> Value:
@@ -95,6 +101,7 @@ def _thinned(x: Value, skipping: View, shape: Shape, sole: set[Value], depth: in
             return node(x.primitive, tuple(thin[y] for y in x.operands), shape, x.dtype)
         if (strided := _with_strides(x, skipping.index, shape)) is not None:
             product = _compacted(strided)
+            assert isinstance(product.primitive, Contract)
             operands = tuple(
                 y if y in x.operands else _passed_back(y, sole, depth - 1) for y in product.operands
             )

@@ -8,6 +8,7 @@ from functools import partial
 
 from netrun import devices
 from netrun.backends import new_backend
+from netrun.backends.array import ArrayBackend
 from netrun.backends.base import Backend
 from netrun.backends.reluctant import ReluctantBackend
 from netrun.blob import Blob, BlobVec, describe_shape
@@ -147,7 +148,10 @@ class Assembly:
         self._pipelines.clear()
 
     def _use_backend(self, backend: Backend) -> None:
-        self._backend, self._reluctant = backend, ReluctantBackend(backend)
+        self._backend = backend
+        self._reluctant = (
+            backend if isinstance(backend, ArrayBackend) else ReluctantBackend(backend)
+        )
 
     def _backend_for(self, other_shapes: int) -> Backend:
         # Training is always compiled, or a resumed run would differ from an unbroken one.

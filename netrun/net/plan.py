@@ -115,7 +115,7 @@ class Plan:
     def release(self) -> None:
         """Free the memory that only the next run would use."""
         self.unsettle()
-        # Its inputs must still warn it, for it may owe results. The rest cannot unsettle it more.
+        # Telling dozens of idle plans of each change takes time. Only a replay's inputs must.
         for cell in self._results.keys() - self._inputs.keys():
             cell.unfollow(self)
         for variant in self._variants.values():

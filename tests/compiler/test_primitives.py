@@ -170,7 +170,7 @@ def test_scalar_functions_are_accurate_to_the_last_bits(formula, reference, low,
 
 @pytest.mark.parametrize("exponent", [-0.75, -0.5, -0.25, 0.25, 0.75])
 def test_powers_in_quarters(exponent, backend):
-    x = np.float32([*np.geomspace(1e-30, 1e30, 1000), 0, np.inf, -1, np.nan])
+    x = np.float32([*np.geomspace(1e-30, 1e30, 1000), 0, -0.0, np.inf, -1, np.nan])
     with np.errstate(all="ignore"):
         expected = x.astype(float) ** exponent
     assert_allclose(run(lambda x: ops.power(x, exponent), x), expected, rtol=5e-7)

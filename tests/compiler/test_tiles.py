@@ -61,6 +61,18 @@ def test_one_tile_serves_all_sizes(kind, settings, batch, tiles, make_net, eager
     assert len(programs) == tiles
 
 
+def test_tiles_are_made_once_for_all_batch_sizes_and_only_so_many(make_net, eager, monkeypatch):
+    programs = eager()
+    monkeypatch.setattr(reluctant, "MOST_TILES", 2)
+    layers = (LAYER.format("Convolution", f"kernel_size: {n}") for n in (2, 3, 4))
+    text = "".join(layer.replace('"y"', f'"y{n}"') for n, layer in enumerate(layers))
+    net = make_net(text, netrun.TEST, x=(2, 12, 20, 20))
+    for batch in range(2, 6):
+        net.blobs["x"].reshape(batch, 12, 50, 50)
+        net.forward()
+    assert len(programs) == 2
+
+
 def test_a_tile_keeps_nothing_of_earlier_weights_or_images(make_net, eager):
     eager()
     net = make_net(LAYER.format("Convolution", "kernel_size: 3"), netrun.TEST, x=(1, 64, 20, 20))

@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
     stride: int
     length: int
     step: int
-    """How far each turn of the innermost loop gets. The table ends with a row where it is 0."""
+    """How far each turn of the innermost loop gets."""
 
 
 def as_stretches(errands: Sequence[Errand], turns: Turns) -> Iterator[tuple[Buffer, Stretch]]:
@@ -36,7 +36,8 @@ def as_stretches(errands: Sequence[Errand], turns: Turns) -> Iterator[tuple[Buff
         # Whole runs of the loop must end with the stretch: beyond it lie other threads' lines.
         count = math.ceil(4 * length / pace / turns.in_a_row) * turns.in_a_row
         yield buffer, Stretch(4 * start, 4 * stride, 4 * length, math.ceil(4 * length / count))
-    yield buffer, Stretch(4 * start, 4 * stride, 4 * length, 0)
+    # The kernel never gets through a row whose step is 0, and so never past the table's end.
+    yield errands[-1].buffer, Stretch(4 * errands[-1].start, 4 * errands[-1].stride, 1, 0)
 
 
 class Fetcher:
