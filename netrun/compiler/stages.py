@@ -89,7 +89,8 @@ def _same_elements(load: Access, store: Access) -> bool:
 
 def _shift_between(whole: Access, part: Access) -> int | None:
     """Return where in its first dimension `part` holds all of the buffer of `whole`, if it does."""
-    if not whole.index or not part.index or not covers(whole.index, whole.shape):
+    is_reshaped = any(access.shape != access.buffer.shape for access in (whole, part))
+    if is_reshaped or not whole.index or not part.index or not covers(whole.index, whole.shape):
         return None
     shift = part.index[0] - whole.index[0]
     alike = (whole.shape[1:], whole.index[1:]) == (part.shape[1:], part.index[1:])

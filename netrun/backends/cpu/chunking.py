@@ -6,23 +6,17 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 
+from netrun.backends.cpu.memory_cost import LEVELS, price
 from netrun.backends.cpu.relayout import Layouts
 from netrun.compiler.affine import Axis, axes_in, positions
 from netrun.compiler.nest import Buffer, Nest
 
-LEVELS = ((96 * 1024, 0.33), (2 * 1024 * 1024, 0.55))
-"""The floats that L2 and L3 can be relied on to hold, and the cycles that one costs beyond them."""
 RUN_FLOATS = 96
 """Starting on another stretch of memory costs as much as reading so many floats."""
 IDLE_COLUMNS = 4
 """Starting on a product's weights costs as much as using them so many times."""
 MEETING_CYCLES = 1500
 CALL_CYCLES = 60
-
-
-def price(floats: float) -> float:
-    """Return what a float costs when so many have gone through the caches since its last use."""
-    return sum(cycles / (1 + (size / max(floats, 1)) ** 2) for size, cycles in LEVELS)
 
 
 class Member:
@@ -47,6 +41,9 @@ class Member:
             default=math.inf,
         )
         """How often each weight is used."""
+        uncut = (buffer.size for buffer in nest.reads if buffer not in self.strides)
+        self.rereading = sum(size * price(size, LEVELS[1:]) for size in uncut)
+        """What each chunk spends on what all chunks read, if that does not stay in cache."""
 
     def overhead(self, count: int, threads: int, local: Collection[Buffer]) -> float:
         rows = self.axis.extent // count
@@ -57,7 +54,8 @@ class Member:
             if buffer not in local
         )
         thin = IDLE_COLUMNS * (count - 1) / self.columns
-        return self.cycles * (idle + thin) + restarts + CALL_CYCLES * count
+        repeated = self.rereading * (count - 1) + CALL_CYCLES * count
+        return self.cycles * (idle + thin) + restarts + repeated
 
 
 def saving(

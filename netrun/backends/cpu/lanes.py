@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from netrun.backends.cpu.layout import PLAIN, Layout
+from netrun.backends.cpu.memory_cost import price
 from netrun.compiler.affine import Affine, Axis, Index, Shape, axes_in, flatten, positions
 from netrun.compiler.nest import PICKED, Access, Buffer, Nest, Recurrence
 from netrun.memory import round_up
@@ -23,6 +24,8 @@ MEMORY_CYCLES, UNCACHED_FLOATS = 2.0, 3 * 1024 * 1024
 """What each float adds to that in a buffer too large for the caches."""
 GATHER_CYCLES = 2.0
 """For each lane of a vector whose elements lie apart."""
+COARSE_PASSES = 1.5
+"""How often a blob goes to memory and back for want of a region."""
 LAUNCH_CYCLES = 400.0
 CLASHING_STRIDE, CLASHING_FLOATS = 512, 256 * 1024
 """Rows that lie a multiple of so many floats apart compete for a few cache sets."""
@@ -240,7 +243,19 @@ def _cycles(
         each += (access_cycles(load) - 1) / 4
         if wants.get(load) == PLAIN:
             each += _plain_penalty(nest, load, lane, lanes)
-    return vectors * each + results * stores * (3 if sums_lanes else 1 + nest.accumulates)
+    storing = results * stores * (3 if sums_lanes else 1 + nest.accumulates)
+    return vectors * each + storing + (0 if sums_lanes else _coarse_chunks(usage, lane, lanes))
+
+
+def _coarse_chunks(usage: _Usage, lane: Axis | None, lanes: int) -> float:
+    """Price a batch of images in the lanes: regions can then only cut it into whole vectors."""
+    if lane is None or lane.number != 0:
+        return 0
+    chunks = 1 if lane.extent % lanes else lane.extent // lanes
+    images = (x for x in usage.offsets if len(x.shape) > 3 and lane in axes_in(x.index))
+    sizes = (image.buffer.size for image in images)
+    lost = sum(size * (price(size / chunks) - price(size / lane.extent)) for size in sizes)
+    return COARSE_PASSES * lost
 
 
 def _picks_by_lane(nest: Nest, lane: Axis | None) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from netrun.backends.cpu.lanes import Choice, choices
 from netrun.backends.cpu.layout import PLAIN, Layout
-from netrun.compiler.affine import Index, axes
+from netrun.compiler.affine import axes
 from netrun.compiler.nest import Access, Buffer, Nest, Recurrence, copy_nest
 
 Layouts = defaultdict[Buffer, Layout]
@@ -77,9 +77,11 @@ class _Copier:
         if key not in self._copies:
             copy = self._copies[key] = Buffer(buffer.shape, buffer.dtype)
             self._layouts[copy] = layout
-            index = axes(*buffer.shape)
+            # Only in the reader's shape is the dimension that it wants cut a single axis.
+            shape = load.shape if self._layouts[buffer].suits(load.shape) else buffer.shape
+            index = axes(*shape)
             index = (load.index[0], *index[1:]) if stepwise else index
-            nest = self._transposing(buffer, copy, index)
+            nest = self._transposing(Access(buffer, shape, index), Access(copy, shape, index))
             position = len(self.nests)
             if isinstance(stage, Recurrence) and stepwise:
                 nest = replace(nest, stage=stage)
@@ -88,8 +90,8 @@ class _Copier:
             self.nests.insert(position, nest)
         return self._copies[key]
 
-    def _transposing(self, source: Buffer, target: Buffer, index: Index) -> Nest:
+    def _transposing(self, source: Access, target: Access) -> Nest:
         """Return a copy whose stores are whole vectors. Its loads are transposed in registers."""
-        nest = copy_nest(Access.to(source, index), Access.to(target, index))
-        location = self._layouts[target].locate(nest.stores[0].access, self._lanes)
+        nest = copy_nest(source, target)
+        location = self._layouts[target.buffer].locate(target, self._lanes)
         return replace(nest, lane=next(filter(location.is_contiguous, nest.axes), None))
