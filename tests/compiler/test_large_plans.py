@@ -125,11 +125,13 @@ def test_products_fetch_only_their_own_chunks_memory(plan):
     assert errands
     for product, own in errands.items():
         assert "dot" in product.totals
-        for buffer, start, stride, length in own:
+        for buffer, start, stride, length, latest in own:
             floats = layouts[buffer].floats(buffer.size, TARGET.lanes)
             assert buffer not in product.stage.local
-            assert length <= stride + 8 * 32 * TARGET.lanes
-            assert start + length <= floats + 2 * stride
+            # Windows reach a row or two into the padding around a blob.
+            margin = 2 * 33 * TARGET.lanes
+            assert length <= stride + 2 * margin
+            assert -margin <= start <= latest <= floats - length + margin
 
 
 def test_a_transforms_slabs_fall_into_different_cache_sets(plan):

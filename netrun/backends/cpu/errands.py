@@ -29,12 +29,16 @@ SHORTEST_FLOATS = 4 * LINE_FLOATS
 
 
 class Errand(NamedTuple):
-    """So many floats of a buffer, from `start + stride * chunk` on."""
+    """So many floats of a buffer, from `start + stride * chunk` on, or from `latest` if less.
+
+    Past a buffer's end there may be no page, and asking for one that is absent is very slow.
+    """
 
     buffer: Buffer
     start: int
     stride: int
     length: int
+    latest: int
 
 
 def plan_errands(nests: Sequence[Nest], layouts: Layouts, lanes: int) -> dict[Nest, list[Errand]]:
@@ -81,11 +85,12 @@ def _needs(nest: Nest, buffers: set[Buffer], layouts: Layouts, lanes: int) -> It
             offsets[access.buffer, Location(Affine(linear.terms), cut, block)].append(linear.offset)
     for (buffer, (linear, cut, block)), starts in offsets.items():
         stride, within = linear.coefficient(chunk), linear.without(chunk)
-        if stride and all(axis.number >= 0 for axis in (*within.axes, *cut.axes)):
+        if stride > 0 and all(axis.number >= 0 for axis in (*within.axes, *cut.axes)):
             moves = [(scale, axis.extent) for axis, scale in within.terms]
             if cut.terms:
                 moves += [(1, lanes), (block, cut.highest // lanes + 1)]
-            yield from (Errand(buffer, at, stride, length) for at, length in _runs(starts, moves))
+            for start, length in _runs(starts, moves):
+                yield Errand(buffer, start, stride, length, start + stride * (chunk.extent - 1))
 
 
 def _runs(offsets: Sequence[int], moves: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:

@@ -102,7 +102,7 @@ class BoundExecutable:
             for kernel, tasks, buffers, flag, errands in section.launches:
                 pointers = [address(place, thread) for place in buffers]
                 if errands:
-                    rows = [x._replace(start=address(at, 0) + x.start) for at, x in errands]
+                    rows = [row.in_buffer_at(address(place, 0)) for place, row in errands]
                     pointers.append(self._table(rows)[0])
                 table, _ = self._table(pointers)
                 code = self._executable.library.addresses[kernel]

@@ -23,8 +23,12 @@ class Stretch(NamedTuple):
     start: int
     stride: int
     length: int
+    latest: int
     step: int
     """How far each turn of the innermost loop gets."""
+
+    def in_buffer_at(self, address: int) -> Stretch:
+        return self._replace(start=address + self.start, latest=address + self.latest)
 
 
 def as_stretches(errands: Sequence[Errand], turns: Turns) -> Iterator[tuple[Buffer, Stretch]]:
@@ -32,12 +36,13 @@ def as_stretches(errands: Sequence[Errand], turns: Turns) -> Iterator[tuple[Buff
     if not errands:
         return
     pace = min(CACHE_LINE, HASTE * 4 * sum(errand.length for errand in errands) / turns.in_a_task)
-    for buffer, start, stride, length in errands:
+    for buffer, start, stride, length, latest in errands:
         # Whole runs of the loop must end with the stretch: beyond it lie other threads' lines.
         count = math.ceil(4 * length / pace / turns.in_a_row) * turns.in_a_row
-        yield buffer, Stretch(4 * start, 4 * stride, 4 * length, math.ceil(4 * length / count))
+        step = math.ceil(4 * length / count)
+        yield buffer, Stretch(4 * start, 4 * stride, 4 * length, 4 * latest, step)
     # The kernel never gets through a row whose step is 0, and so never past the table's end.
-    yield errands[-1].buffer, Stretch(4 * errands[-1].start, 4 * errands[-1].stride, 1, 0)
+    yield errands[-1].buffer, Stretch(start=0, stride=0, length=1, latest=0, step=0)
 
 
 class Fetcher:
@@ -57,10 +62,11 @@ class Fetcher:
         is_done = asm.pure(f"icmp sge i64 {self._read(self._cursor)}, {self._read(self._end)}")
         with asm.only_if(is_done):
             row, words = asm.fresh(f"load ptr, ptr {self._row}"), len(Stretch._fields)
-            start, stride, length, step = (
+            start, stride, length, latest, step = (
                 self._read(asm.offset(row, 2 * word)) for word in range(words)
             )
             start = asm.add(start, asm.pure(f"mul i64 {stride}, %task"))
+            start = asm.pure(f"call i64 @llvm.smin.i64(i64 {start}, i64 {latest})")
             asm.do(f"store ptr {asm.offset(row, 2 * words)}, ptr {self._row}")
             self._write(self._cursor, start)
             self._write(self._end, asm.add(start, length))
