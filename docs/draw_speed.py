@@ -14,7 +14,7 @@ def main():
     rows = re.findall(
         r"^\| ((Train|Run) [^|]+?) \|[^|]+\|[^|]+\| ([\d.]+)x \|", table, re.MULTILINE
     )
-    width, height = LEFT + 4 * UNIT + 30, TOP + ROW * len(rows) + 10
+    width, height = LEFT + 4 * UNIT + 40, TOP + ROW * len(rows) + 10
     parts = [f'<rect width="{width}" height="{height}" fill="white"/>']
     for times in range(1, 5):
         x, colour = LEFT + times * UNIT, "#111" if times == 1 else "#ddd"
