@@ -105,9 +105,9 @@ def use_winograd(value: Value, steady: Container[Value] = ()) -> Value:
     direct = positions(axes_in(*value.primitive.indexes))
     if direct < SMALLEST_PRODUCT:
         return value
-    seen = [x in steady for x in (*value.operands, value)]
+    are_steady = [x in steady for x in (*value.operands, value)]
     product, placement = in_phases(value)
-    faster = _if_cheaper(product, direct, seen)
+    faster = _if_cheaper(product, direct, are_steady)
     return value if faster is None else node(placement, (faster,), value.shape)
 
 

@@ -49,7 +49,7 @@ class Assembler:
         return name
 
     def prefetch(self, pointer: str) -> None:
-        """Ask for a line, unless that has been done. Any address is harmless."""
+        """Ask for a line, unless that has been done. An absent page is slow, but never faults."""
         instruction = f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)"
         if instruction not in self._known:
             self._known[instruction] = ""

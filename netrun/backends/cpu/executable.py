@@ -9,7 +9,7 @@ import numpy as np
 
 from netrun.backends.cpu import jit
 from netrun.backends.cpu.pool import runner, thread_count
-from netrun.backends.cpu.program import Place, Section, compile_program
+from netrun.backends.cpu.program import Launch, Place, Section, compile_program
 from netrun.backends.cpu.runtime import STEP_WORDS, chain_module
 from netrun.backends.cpu.target import host_target
 from netrun.compiler.graph import Function
@@ -97,14 +97,17 @@ class BoundExecutable:
         self._arena_size = arena.size
 
     def _steps(self, section: Section, address: Callable[[Place, int], int]) -> list[Step]:
+        def errand_table(launch: Launch) -> list[int]:
+            rows = [row.in_buffer_at(address(place, 0)) for place, row in launch.errands]
+            return [self._table(rows)[0]] if rows else []
+
+        # Errands name no thread's own buffers, so all threads share their tables.
+        launches = [(launch, errand_table(launch)) for launch in section.launches]
+
         def steps(thread: int) -> list[Step]:
             body = []
-            for kernel, tasks, buffers, flag, errands in section.launches:
-                pointers = [address(place, thread) for place in buffers]
-                if errands:
-                    rows = [row.in_buffer_at(address(place, 0)) for place, row in errands]
-                    pointers.append(self._table(rows)[0])
-                table, _ = self._table(pointers)
+            for (kernel, tasks, buffers, flag, _), errands in launches:
+                table = self._table([*(address(place, thread) for place in buffers), *errands])[0]
                 code = self._executable.library.addresses[kernel]
                 body.append(Step(code, table, tasks, 0, address(flag, 0) if flag else 0))
             return [step._replace(time=time) for time in section.times for step in body]
